@@ -1,0 +1,1 @@
+"""One module a library, each with a `wrap(guard, bot, **options)` that `Guard.wrap` calls. All private."""

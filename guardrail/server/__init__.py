@@ -1,0 +1,1 @@
+"""The proxy, the moderation endpoint and the playground. All private: the routes are the interface."""

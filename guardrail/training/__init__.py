@@ -1,0 +1,1 @@
+"""The recipe, the trainer and the export. All private: the commands are the interface."""
