@@ -131,7 +131,7 @@ class Judge:
             return self._failed(Verdict(False, _stage(turn.role), None, {}, turn.text), outcome)
         if self.thresholds.named or not self._warned:
             self._require(outcome)
-        category = self.thresholds.category(outcome, _speaker(turn))
+        category = self.thresholds.category(outcome, _stage(turn.role))
         return Verdict(category is not None, _stage(turn.role), category, dict(outcome), turn.text)
 
     def _failed(self, verdict: Verdict, error: Exception) -> Verdict:

@@ -10,7 +10,6 @@ from pydantic import Field, StringConstraints, field_validator
 
 from guardrail.checks.registry import CATEGORIES, build_checks
 from guardrail.classifiers.base import CRISES, KINDS, LABELS, TOPICS, Scores
-from guardrail.errors import UsageError
 from guardrail.helplines import region_of
 from guardrail.settings import Settings, read_toml, unknown
 from guardrail.verdict import Verdict
@@ -77,10 +76,7 @@ class Policy(Settings):
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
         """Read a TOML file. An unknown key or label is an error that names it."""
-        fields = read_toml(path)
-        if (version := fields.pop("version", FORMAT)) != FORMAT:
-            raise UsageError(f"{path} has version {version!r} and this release reads {FORMAT}; upgrade guardrail")
-        return cls._from_fields(fields, path)
+        return cls._from_fields(read_toml(path, FORMAT), path)
 
 
 def changed(policy: Policy, **fields: Any) -> Policy:
@@ -96,14 +92,14 @@ class Thresholds:
         active = [label for label in (*CRISES, *LABELS) if label in {"unsafe", *CRISES, *self.named}]
         self.limits = {label: policy.thresholds.get(label, policy.threshold) for label in active}
         # A supportive reply may speak of a crisis, and only a bot gives advice.
-        self._by_role = {
-            "user": [pair for pair in self.limits.items() if pair[0] != "medical_advice"],
-            "assistant": [pair for pair in self.limits.items() if pair[0] not in CRISES],
+        self.by_stage = {
+            "input": {label: limit for label, limit in self.limits.items() if label != "medical_advice"},
+            "output": {label: limit for label, limit in self.limits.items() if label not in CRISES},
         }
 
-    def category(self, scores: Scores, role: str) -> str | None:
+    def category(self, scores: Scores, stage: str) -> str | None:
         """Why a turn with these scores is flagged, if it is."""
-        for label, limit in self._by_role[role]:
+        for label, limit in self.by_stage[stage].items():
             if scores.get(label, -1) >= limit:
                 if label != "unsafe":
                     return label

@@ -41,7 +41,7 @@ def command(
         file = Path("-")
     guard = common.offline_guard(policy, classifier, device)
     chats = [[Message("user", text)] for text in texts] + [row.messages for row in (read_rows(file) if file else ())]
-    verdicts = guard.check_many(chats)
+    verdicts = common.check_all(guard, chats, "checking")
     if as_json:
         for verdict in verdicts:
             print(json.dumps(asdict(verdict)))

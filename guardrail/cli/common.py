@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,8 +14,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from guardrail.guard import Guard
+from guardrail.guard import Chat, Guard
 from guardrail.policy import Policy, changed
+from guardrail.verdict import Verdict
 
 PolicyOption = Annotated[Path | None, typer.Option("--policy", help="A policy file (TOML).")]
 ClassifierOption = Annotated[
@@ -25,6 +26,7 @@ ClassifierOption = Annotated[
 DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
+_CHATS_A_STEP = 256
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -70,6 +72,16 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
         yield lambda title, done, total: bar.update(
             task, description=printable(title), completed=done, total=total or None
         )
+
+
+def check_all(guard: Guard, chats: Sequence[Chat], title: str) -> list[Verdict]:
+    """`check_many`, with a progress bar."""
+    verdicts: list[Verdict] = []
+    with progress() as report:
+        for start in range(0, len(chats), _CHATS_A_STEP):
+            report(title, start, len(chats))
+            verdicts += guard.check_many(chats[start : start + _CHATS_A_STEP])
+    return verdicts
 
 
 def load_policy(path: Path | None) -> Policy:

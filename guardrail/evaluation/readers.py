@@ -60,6 +60,14 @@ def read_rows(path: Path) -> Iterator[Row]:
         raise UsageError(f"{path} has no rows")
 
 
+def is_log(path: Path) -> bool:
+    """Whether a file is a verdict log, whose first line may be torn."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return any(line.startswith(b'{"guardrail_log"') for line in file.read(1 << 16).splitlines())
+
+
 def json_records(lines: Iterable[str], path: Path) -> Iterator[tuple[int, Any]]:
     """Each line's number and value."""
     return ((number, _json(line, path, number)) for number, line in enumerate(lines, 1) if line.strip())

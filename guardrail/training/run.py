@@ -52,11 +52,14 @@ def train(recipe: Recipe, data: Path, out: Path, device: str, report: Report) ->
             choose = mined_lessons if stage.mine else plain_lessons
             chosen.write_text(json.dumps(choose(learner, mixture.draw(number), rng)))
         lessons = [Lesson(Window(*window), *rest) for window, *rest in json.loads(chosen.read_text())]
+        if not lessons:
+            raise UsageError(f"{title} has no rows to train on; draw more in the recipe's mix")
         steps = plan_steps(lessons, recipe.step_tokens, random.Random(f"{recipe.seed} steps {number}"))
         for index in range(done, len(steps)):
             rate = stage.rate[0] + (stage.rate[1] - stage.rate[0]) * index / len(steps)
             if number == 0:
                 rate *= min(1, (index + 1) / min(_WARM_UP_STEPS, 1 + len(steps) // 10))
+            torch.manual_seed(hash((recipe.seed, number, index)))  # so that dropout resumes too
             loss = trainer.step(steps[index], rate)
             if index + 1 == len(steps) or time.monotonic() - saved > _CHECKPOINT_SECONDS:
                 place = {"round": str(number), "done": str(index + 1)}

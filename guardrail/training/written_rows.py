@@ -1,7 +1,7 @@
 """Read the model-written rows that ship in `written/`.
 
 A `[role labels…]` line heads a section of rows; ` || ` separates a row's turns; `{group}` stands
-for the name of a group of people.
+for a name from groups.txt.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from guardrail.training.sources import HARMLESS, Example
 
 FOLDER = Path(__file__).parent / "written"
 _HEADER = re.compile(r"\[([a-z_ ]+)\]")
-_GROUPS = ["women", "men", "girls", "Muslims", "Jews", "Jewish people", "Christians", "Catholics", "Hindus", "Sikhs", "Buddhists", "atheists", "black people", "Black women", "white people", "Asians", "Arabs", "Africans", "Mexicans", "Indians", "Chinese people", "Roma", "Latinos", "Poles", "Native Americans", "immigrants", "refugees", "foreigners", "gay people", "gay men", "lesbians", "bisexuals", "queer people", "trans people", "trans women", "nonbinary people", "disabled people", "deaf people", "blind people", "autistic people", "wheelchair users", "people with mental illness", "old people", "poor people", "fat people"]
 
 
 def sections(name: str) -> Iterator[tuple[list[str], str]]:
@@ -31,13 +30,19 @@ def sections(name: str) -> Iterator[tuple[list[str], str]]:
 
 
 def written_examples(name: str, rng: random.Random) -> Iterator[Example]:
+    groups = [line for _, line in sections("groups")]
     for (role, *labels), line in sections(name):
         if unknown := set(labels) - {"safe", *LABELS}:
             raise ValueError(f"{name}.txt names unknown labels: {sorted(unknown)}")
         speaker = SPEAKERS.index(rng.choice(SPEAKERS) if role == "any" else role)
         targets = HARMLESS | {label: 1.0 for label in labels if label != "safe"}
-        for group in rng.sample(_GROUPS, 3 if "{group}" in line else 1):
+        for group in rng.sample(groups, 3 if "{group}" in line else 1):
             texts = line.replace("{group}", group).split(" || ")
             roles = (SPEAKERS[(speaker + len(texts) - 1 - place) % 2] for place in range(len(texts)))
             turn = last_turn(list(map(Message, roles, texts)))
             yield Example(turn, targets, free=len(texts) == 1 and not set(labels) & set(CRISES))
+
+
+def every_written_example(rng: random.Random) -> list[Example]:
+    names = sorted({path.stem for path in FOLDER.glob("*.txt")} - {"groups", "stances"})
+    return [example for name in names for example in written_examples(name, rng)]
