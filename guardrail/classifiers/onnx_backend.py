@@ -34,8 +34,6 @@ class OnnxForward:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or default_threads()
         options.log_severity_level = 3
-        # Without VNNI, x86 saturates on these int8 products unless the weights are made unsigned.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         # Idle threads would otherwise spin after each check, on cores that the bot needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         source = model if isinstance(model, bytes) else str(model)

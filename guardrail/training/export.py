@@ -63,8 +63,19 @@ def _input_ranges(network: Network, samples: Sequence[Window]) -> Ranges:
     return ranges
 
 
-def _int8(weights: Floats, axis: int) -> tuple[Any, Floats]:
-    scale = np.maximum(np.abs(weights).max(axis=axis, keepdims=True), 1e-8) / 127
+def _int8(weights: Floats) -> tuple[Any, Floats]:
+    scale = np.maximum(np.abs(weights).max(axis=1, keepdims=True), 1e-8) / 127
+    return np.round(weights / scale).astype(np.int8), scale.astype(np.float32)
+
+
+def _paired_int8(weights: Floats) -> tuple[Any, Floats]:
+    """Bytes with a scale a column, with no two neighbours that add up to more than 128.
+
+    CPUs without VNNI add each pair of byte products in 16 bits, and clip what does not fit.
+    Under this limit nothing clips, so every CPU computes the same sums.
+    """
+    pairs = np.abs(weights[:-1:2] + weights[1::2]).max(axis=0, keepdims=True)
+    scale = np.maximum(np.abs(weights).max(axis=0, keepdims=True), pairs).clip(1e-8) / 127
     return np.round(weights / scale).astype(np.int8), scale.astype(np.float32)
 
 
@@ -97,7 +108,7 @@ class _Graph:
         self.nodes.append(helper.make_node("Gemm", head, ["logits"], transB=1))
 
     def embed(self) -> str:
-        table, scale = _int8(self.state["words.weight"], axis=1)
+        table, scale = _int8(self.state["words.weight"])
         words = self.op("Cast", self.op("Gather", self.constant(table, "words.int8"), "ids"), to=TensorProto.FLOAT)
         words = self.op("Mul", words, self.op("Gather", self.constant(scale, "words.scale"), "ids"))
         length = self.op("Shape", "ids", start=1, end=2)
@@ -115,7 +126,7 @@ class _Graph:
         bottom, top = min((low * smoothing).min(), 0), max((high * smoothing).max(), 1e-4)
         step = self.constant(np.float32((top - bottom) / 255))
         zero = self.constant(np.uint8(round(-255 * bottom / (top - bottom))))
-        table, scale = _int8(weights / smoothing[:, None], axis=0)
+        table, scale = _paired_int8(weights / smoothing[:, None])
         smoothed = self.op("Mul", source, self.constant(smoothing, f"{name}.smoothing"))
         return self.op(
             "MatMulIntegerToFloat",
