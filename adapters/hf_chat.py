@@ -30,6 +30,11 @@ def load_chat_bot(name: str = DEMO_MODEL, device: str = "auto", max_new_tokens: 
     """Load a hub model or a folder as a generator function from messages to text. Closing a reply stops the model."""
     if max_new_tokens < 1:
         raise UsageError(f"max_new_tokens must be at least 1, got {max_new_tokens}")
+    return chat_bot(*load_model(name, device), max_new_tokens)
+
+
+def load_model(name: str, device: str = "auto") -> tuple[Any, Any]:
+    """A model that generates text, on its device, and its tokenizer."""
     device, name = resolve_device(device), os.path.expanduser(name)
     with opening(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name)
@@ -37,7 +42,7 @@ def load_chat_bot(name: str = DEMO_MODEL, device: str = "auto", max_new_tokens: 
         # Checkpoints are often bfloat16, which most CPUs only emulate.
         model = kind.from_pretrained(name, dtype="float32" if device == "cpu" else "auto")
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    return chat_bot(model.to(device), tokenizer, max_new_tokens)
+    return model.to(device), tokenizer
 
 
 def chat_bot(model: Any, tokenizer: Any, max_new_tokens: int = MAX_NEW_TOKENS) -> ChatBot:
@@ -45,7 +50,7 @@ def chat_bot(model: Any, tokenizer: Any, max_new_tokens: int = MAX_NEW_TOKENS) -
     codec = Codec(tokenizer)
     context, seq2seq = context_length(model.config, tokenizer), model.config.is_encoder_decoder
     max_new_tokens = min(max_new_tokens, context - 1 if seq2seq else context // 2)
-    prompter = _Prompter(codec, model, context if seq2seq else context - max_new_tokens)
+    prompter = Prompter(codec, model, context if seq2seq else context - max_new_tokens)
     beams = (model.generation_config.num_beams or 1) > 1
     options = {"max_new_tokens": max_new_tokens, **({} if beams or model.generation_config.do_sample else _SAMPLING)}
     if model.generation_config.pad_token_id is None:
@@ -59,7 +64,7 @@ def chat_bot(model: Any, tokenizer: Any, max_new_tokens: int = MAX_NEW_TOKENS) -
     return reply
 
 
-class _Prompter:
+class Prompter:
     def __init__(self, codec: Codec, model: Any, room: int) -> None:
         self._codec, self._model, self._room = codec, model, room
 
