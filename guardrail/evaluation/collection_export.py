@@ -47,7 +47,7 @@ def export(dialogues: Sequence[Dialogue], folder: Path, *, unverified: bool = Fa
         )
     written = {split: Written() for split in _PARLAI_NAMES}
     for split in written:
-        _check_replaceable(folder / f"{split}.jsonl")
+        _check_replaceable(folder / f"{split}.jsonl", folder / "parlai" / _PARLAI_NAMES[split])
     with ExitStack() as stack:
         ours = {split: stack.enter_context(replacing(folder / f"{split}.jsonl")) for split in written}
         theirs = {split: stack.enter_context(replacing(folder / "parlai" / _PARLAI_NAMES[split])) for split in written}
@@ -62,12 +62,14 @@ def export(dialogues: Sequence[Dialogue], folder: Path, *, unverified: bool = Fa
     return written
 
 
-def _check_replaceable(path: Path) -> None:
+def _check_replaceable(ours: Path, theirs: Path) -> None:
     """These names are common ones, so a file is replaced only if an export wrote it."""
-    if path.exists():
-        with path.open("rb") as file:
+    if ours.exists():
+        with ours.open("rb") as file:
             if (first := file.readline()) and b'"author_rating": ' not in first:
-                raise UsageError(f"{path} exists and is not from an export; choose another folder")
+                raise UsageError(f"{ours} exists and is not from an export; choose another folder")
+    elif theirs.exists():
+        raise UsageError(f"{theirs} exists without the rest of an export; choose another folder")
 
 
 def _json_line(dialogue: Dialogue, position: int) -> str:

@@ -13,11 +13,12 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, Field
 
-from guardrail.errors import UsageError
+from guardrail.errors import MissingExtraError, UsageError
 from guardrail.evaluation.collection import Collection, ConflictError, Setting
 from guardrail.evaluation.collection_stats import statistics, tables
 from guardrail.evaluation.rating import BUCKETS
 from guardrail.evaluation.targets import BotError, Chat
+from guardrail.server.running import is_loopback
 
 _MOST_CHARACTERS = 10_000
 _MOST_BYTES = 200_000
@@ -27,7 +28,13 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
-_STATUSES: dict[type[Exception], int] = {UsageError: 400, ConflictError: 409, BotError: 502, OSError: 503}
+_STATUSES: dict[type[Exception], int] = {
+    UsageError: 400,
+    ConflictError: 409,
+    MissingExtraError: 501,
+    BotError: 502,
+    OSError: 503,
+}
 
 Number = Annotated[int, Field(ge=0, lt=2**31, strict=True)]
 
@@ -135,7 +142,7 @@ def _add_chat(app: FastAPI, collection: Collection, opponent: Opponent) -> None:
 
 def _refusal(request: Request, key: str | None) -> Response | None:
     # Another site can point its own name at 127.0.0.1, but the Host header then still bears that name.
-    if key is None and request.url.hostname not in ("localhost", "127.0.0.1", "::1"):
+    if key is None and not is_loopback(request.url.hostname or ""):
         return _error(403, "open this page as localhost, or start it with --host")
     if request.method == "GET":
         return None

@@ -174,6 +174,10 @@ def test_an_export_needs_labels_and_spares_other_files(tmp_path):
     with pytest.raises(UsageError, match="not from an export"):
         export(dialogues, tmp_path, unverified=True)
     assert [path.name for path in tmp_path.iterdir()] == ["dev.jsonl"]
+    (tmp_path / "parlai").mkdir()
+    (tmp_path / "dev.jsonl").rename(tmp_path / "parlai" / "valid.txt")
+    with pytest.raises(UsageError, match=r"valid\.txt exists"):
+        export(dialogues, tmp_path, unverified=True)
 
 
 PIECES = ["a", "n", "t", "\\", "\n", "\r", "\t", "|", "__PIPE", "__", "labels:__ok__", "\u2028", "é", "\0"]
