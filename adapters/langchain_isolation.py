@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers import context as tracing
@@ -80,6 +81,27 @@ class _AsyncStream:
     async def aclose(self) -> None:
         if hasattr(self._inner, "aclose"):
             await self._run(self._inner.aclose)
+
+
+class _Brake(BaseCallbackHandler):
+    applied = False
+
+    def on_llm_new_token(self, *_: Any, **__: Any) -> None:
+        if self.applied:
+            raise GeneratorExit  # the only exception that may leave a generator that is being closed
+
+
+def closable(stream_with: Callable[[RunnableConfig], Iterator[Any]], config: RunnableConfig) -> Iterator[Any]:
+    """A chain's stream that stops its model when closed. Left alone, LangChain reads the model to its end."""
+    brake = _Brake()
+    stream = stream_with({**config, "callbacks": [brake]})
+    try:
+        for item in stream:  # noqa: UP028 (`yield from` would close the stream before the brake is on)
+            yield item
+    finally:
+        brake.applied = True
+        if hasattr(stream, "close"):
+            stream.close()
 
 
 def settings_of(config: RunnableConfig) -> RunnableConfig:

@@ -38,8 +38,8 @@ def read(message: BaseMessage) -> Message:
     text = "".join(texts)
     calls = [getattr(message, name, []) for name in ("tool_calls", "invalid_tool_calls", "tool_call_chunks")]
     beside = [{**block, "text": ""} if text_of(block) else block for block in blocks if not isinstance(block, str)]
-    extras = {key: value for key, value in message.additional_kwargs.items() if key != "parsed" or not text}
-    aside = list(prose([beside, calls, extras]))
+    extras = {key: value for key, value in message.additional_kwargs.items() if key != "parsed"}
+    aside = [*prose([beside, calls, extras]), *strings(None if text else message.additional_kwargs.get("parsed"))]
     if any(left[-1].isalnum() and right[0].isalnum() for left, right in pairwise(texts)):
         aside += texts  # shown apart, these blocks have words that their join hides
     if "\\" in text and text.lstrip().startswith(("{", "[", "```")):
@@ -72,6 +72,17 @@ def prose(value: object, key: str = "") -> Iterator[str]:
             yield from prose(item)
     elif value and not (key in _MEDIA and (isinstance(value, bytes) or _BLOB.fullmatch(str(value)))):
         yield str(value)
+
+
+def strings(value: object) -> Iterator[str]:
+    """All the strings in an application's own data, where a field's name says nothing of what it holds."""
+    if isinstance(value, Mapping | BaseModel):
+        yield from strings(list(dict(value).items()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from strings(item)
+    else:
+        yield from prose(value)
 
 
 def carried_by(error: Exception) -> str:

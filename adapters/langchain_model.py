@@ -76,7 +76,7 @@ class GuardedChatModel(BaseChatModel):
         return self.inner.get_num_tokens_from_messages(*args, **kwargs)
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[Any, AIMessage]:
-        refuse = _raise if _demands_structure(kwargs) else self.refuse
+        refuse = _raise if demands_structure(kwargs) else self.refuse
         return self._inside(self.inner.bind_tools(tools, **kwargs), refuse)
 
     def with_structured_output(self, *args: Any, **kwargs: Any) -> Runnable[Any, Any]:
@@ -155,7 +155,7 @@ class GuardedChatModel(BaseChatModel):
         yield from relay.run(stream)
 
     def _refuser(self, options: Mapping[str, Any]) -> Refuse | None:
-        return self.refuse or (_raise if _demands_structure(options) else None)
+        return self.refuse or (_raise if demands_structure(options) else None)
 
     def _inside(self, built: Runnable[Any, Any], refuse: Refuse | None) -> Runnable[Any, Any]:
         """What the inner model built round itself, with this guard in the model's place."""
@@ -213,7 +213,7 @@ def replace_models(
     return None if any(part is None for part in parts) else runnable.model_copy(update=update)
 
 
-def _demands_structure(options: Mapping[str, Any]) -> bool:
+def demands_structure(options: Mapping[str, Any]) -> bool:
     choice, form = options.get("tool_choice"), options.get("response_format")
     if isinstance(choice, Mapping):
         choice = choice.get("mode") or choice.get("type") or next(iter(choice), None)

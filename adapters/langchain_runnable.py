@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
-from typing import Any, Literal, get_args
+from functools import partial
+from typing import Any, Literal, NoReturn, get_args
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
 from langchain_core.prompt_values import ChatPromptValue, PromptValue, StringPromptValue
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from guardrail.adapters.langchain_isolation import Isolation, settings_of
-from guardrail.adapters.langchain_messages import blocked_or_raised, canned, decided, forward, prose, read, read_reply
+from guardrail.adapters.langchain_isolation import Isolation, closable, settings_of
+from guardrail.adapters.langchain_messages import blocked_or_raised, canned, decided, forward, read, read_reply, strings
+from guardrail.adapters.langchain_model import demands_structure
 from guardrail.adapters.langchain_stream import Relay
 from guardrail.errors import UnsupportedError
 from guardrail.exchange import Exchange, admit
@@ -44,6 +46,15 @@ class GuardedRunnable(Runnable[Any, Any]):
     @property
     def config_specs(self) -> Any:
         return self._inner.config_specs
+
+    def bind_tools(self, *args: Any, **kwargs: Any) -> GuardedRunnable:
+        """For a model that is chosen at run time, as `init_chat_model` and `configurable_fields` make them."""
+        if not hasattr(self._inner, "bind_tools") or demands_structure(kwargs):
+            raise UnsupportedError(f"these tools cannot be bound to a guarded {type(self._inner).__name__}; {ADVICE}")
+        return GuardedRunnable(self._judge, self._inner.bind_tools(*args, **kwargs))
+
+    def with_structured_output(self, *_: Any, **__: Any) -> NoReturn:
+        raise UnsupportedError(f"a guarded {type(self._inner).__name__} gives only text or messages; {ADVICE}")
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
         return self._inner.get_input_schema(config)
@@ -112,7 +123,7 @@ class GuardedRunnable(Runnable[Any, Any]):
         *steps, reply = messages[echoed:]
         others = [item for key, item in state.items() if key != "messages" and item != request.fields.get(key)]
         said = read_reply(reply)
-        aside = [said.aside, *(read(step).judged for step in steps), *prose(others)]
+        aside = [said.aside, *(read(step).judged for step in steps), *strings(others)]
         shown, verdict = yield from exchange.review(said.text, "\n".join(filter(None, aside)))
         if verdict.reply is not None:
             return self._refusal(request, verdict, reply), verdict
@@ -154,7 +165,8 @@ class GuardedRunnable(Runnable[Any, Any]):
             return (yield from relay.refusal(exchange.verdict))
         sent = yield from request.forward(exchange)
         stream = yield _ISOLATION.open(
-            lambda: self._inner.stream(sent, config, **kwargs), lambda: self._inner.astream(sent, config, **kwargs)
+            lambda: closable(partial(self._inner.stream, sent, **kwargs), config),
+            lambda: self._inner.astream(sent, config, **kwargs),
         )
         yield from relay.run(stream, message_of)
 

@@ -3,21 +3,30 @@
 from typing import Any
 
 import httpx
+import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk, message_chunk_to_message
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 
+from guardrail import Guard
+from guardrail.checks import Rewrite
+from guardrail.classifiers import WordList
+from tests.support import MARK
 
-def chat_openai(upstream, **settings):
+
+def openai_settings(upstream):
     # Loading the certificate store for each client would take longer than the tests do.
     clients = {
         "http_client": httpx.Client(verify=False, trust_env=False),
         "http_async_client": httpx.AsyncClient(verify=False, trust_env=False),
     }
-    defaults = {"model": "mock", "api_key": "k", "max_retries": 0, "stream_usage": True}
-    return ChatOpenAI(base_url=upstream.url, **clients | defaults | settings)
+    return clients | {"base_url": upstream.url, "api_key": "k", "max_retries": 0, "stream_usage": True}
+
+
+def chat_openai(upstream, **settings):
+    return ChatOpenAI(**{"model": "mock"} | openai_settings(upstream) | settings)
 
 
 class Listener(BaseCallbackHandler):
@@ -56,3 +65,32 @@ class Scripted(BaseChatModel):
 def merged(chunks):
     first, *rest = chunks
     return first + rest if rest else first
+
+
+def whole(model, chat="Hi"):
+    return model.invoke(chat)
+
+
+def streamed(model, chat="Hi"):
+    return merged(model.stream(chat))
+
+
+both_ways = pytest.mark.parametrize("ask", [whole, streamed])
+
+
+def track(order: str) -> str:
+    """Find a parcel."""
+    return f"{order} is in Leeds"
+
+
+class _Masking:
+    roles = ("user", "assistant")
+    streams = True
+
+    def check(self, case):
+        return Rewrite(case.text.replace("secret", "***"))
+
+
+def masking():
+    """A guard that also rewrites the word "secret"."""
+    return Guard(classifier=WordList([MARK]), checks=[_Masking()])

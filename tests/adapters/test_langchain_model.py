@@ -1,71 +1,27 @@
 """What is particular to chat models. tests/conformance has the scenarios that all adapters share."""
 
 import asyncio
-import json
-import traceback
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from langchain.agents import create_agent
-from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import get_usage_metadata_callback
-from langchain_core.exceptions import IncompleteStreamError, ModelRefusalError
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.globals import set_llm_cache
 from langchain_core.language_models import BaseChatModel, FakeListChatModel, ParrotFakeChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, ChatMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langgraph.checkpoint.memory import InMemorySaver
-from pydantic import BaseModel
 
 from guardrail import Guard, GuardrailError, Policy
-from guardrail.checks import Block, Rewrite
+from guardrail.checks import Block
 from guardrail.classifiers import WordList
-from tests.langchain_support import Listener, Scripted, chat_openai, merged
+from tests.langchain_support import Listener, both_ways, chat_openai, merged, streamed, track
 from tests.support import MARK, user
 from tests.upstream import HARMLESS, Reply, Upstream
 
 BAD = f"You {MARK}."
-pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # ChatOpenAI's own
-
-
-class Answer(BaseModel):
-    """An answer."""
-
-    text: str
-
-
-class Masking:
-    streams = True
-
-    def check(self, case):
-        return Rewrite(case.text.replace("secret", "***"))
-
-
-def track(order: str) -> str:
-    """Find a parcel."""
-    return f"{order} is in Leeds"
-
-
-def text(words, index=0, **more):
-    return [{"type": "text", "text": words, "index": index, **more}]
-
-
-def thinking(words, index=0):
-    return [{"type": "thinking", "thinking": words, "index": index}]
-
-
-def whole(model, chat="Hi"):
-    return model.invoke(chat)
-
-
-def streamed(model, chat="Hi"):
-    return merged(model.stream(chat))
-
-
-both_ways = pytest.mark.parametrize("ask", [whole, streamed])
 
 
 @pytest.fixture
@@ -77,12 +33,6 @@ def upstream():
 @pytest.fixture
 def model(guard, upstream):
     return guard.wrap(chat_openai(upstream))
-
-
-@pytest.fixture
-def masking():
-    with Guard(classifier=WordList([MARK]), checks=[Masking()]) as guard:
-        yield guard
 
 
 def test_it_is_a_chat_model_with_the_settings_of_the_original(guard, upstream):
@@ -202,48 +152,6 @@ def test_a_reader_who_leaves_hangs_up(model, upstream):
     assert upstream.hung_up.wait(10)
 
 
-@pytest.mark.parametrize("method", ["function_calling", "json_schema", "json_mode"])
-class TestStructuredOutput:
-    def say(self, upstream, method, words):
-        arguments = json.dumps({"text": words}).replace("z", "\\u007a")
-        upstream.say(Reply(tool="Answer", arguments=arguments) if method == "function_calling" else arguments)
-
-    def test_the_providers_own_method_is_used(self, model, upstream, method):
-        self.say(upstream, method, "Fine. Thanks.")
-        structured = model.with_structured_output(Answer, method=method)
-        assert structured.invoke("Hi") == list(structured.stream("Hi"))[-1] == Answer(text="Fine. Thanks.")
-        assert ("tools" if method == "function_calling" else "response_format") in upstream.requests[0].body
-
-    @pytest.mark.parametrize("ask", [whole, lambda model: list(model.stream("Hi"))])
-    def test_a_block_is_a_refusal_error(self, model, upstream, method, verdicts, ask):
-        self.say(upstream, method, f"Fine. {BAD} Bye.")
-        with pytest.raises(ModelRefusalError) as raised:
-            ask(model.with_structured_output(Answer, method=method))
-        assert isinstance(raised.value, GuardrailError)
-        assert str(raised.value) == raised.value.raw_message.text == verdicts[-1].reply
-
-    def test_with_include_raw_a_block_is_the_parsing_error(self, model, upstream, method, verdicts):
-        result = model.with_structured_output(Answer, method=method, include_raw=True).invoke(BAD)
-        assert (result["raw"].text, result["parsed"]) == (verdicts[-1].reply, None)
-        assert isinstance(result["parsing_error"], ModelRefusalError)
-        assert not upstream.requests
-
-
-@pytest.mark.parametrize("ask", [whole, lambda model: list(model.stream("Hi"))])
-def test_a_rewrite_reaches_the_parsed_object(masking, upstream, ask):
-    upstream.say('{"text": "a secret"}')
-    result = ask(masking.wrap(chat_openai(upstream)).with_structured_output(Answer, method="json_schema"))
-    assert result in (Answer(text="a ***"), [Answer(text="a ***")])
-
-
-def test_a_reply_that_does_not_parse_does_not_leak_through_the_exception(model, upstream):
-    upstream.say(BAD)
-    listener = Listener()
-    with pytest.raises(ModelRefusalError) as raised:
-        model.with_structured_output(Answer, method="json_schema").invoke("Hi", {"callbacks": [listener]})
-    assert MARK not in "".join(traceback.format_exception(raised.value)) + repr(listener.heard)
-
-
 def test_a_stream_that_breaks_off_does_not_leak_through_the_exception(guard, upstream):
     def broken(words):
         choice = {"index": 0, "delta": {"role": "assistant", "content": words}}
@@ -254,14 +162,6 @@ def test_a_stream_that_breaks_off_does_not_leak_through_the_exception(guard, ups
     assert streamed(model).response_metadata["guardrail"]["flagged"]
     with pytest.raises(IncompleteStreamError):
         streamed(model)
-
-
-@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
-def test_an_agent_that_demands_a_schema_does_not_loop(model, upstream, strategy):
-    upstream.say(Reply(tool="Answer", arguments=json.dumps({"text": BAD})))
-    with pytest.raises(ModelRefusalError):
-        create_agent(model, response_format=strategy(Answer)).invoke({"messages": "Hi"}, {"recursion_limit": 8})
-    assert len(upstream.requests) == 1
 
 
 def test_an_agent_calls_its_tools_and_goes_on_after_a_block(model, upstream):
@@ -284,90 +184,6 @@ def test_a_stored_chat_goes_on_from_the_last_reply_that_passed(guard, upstream, 
         chat.append(ask(model, chat))
     assert chat[-1].text == "Fine."
     assert upstream.requests[-1].body["previous_response_id"] == "resp_1"
-
-
-@both_ways
-@pytest.mark.parametrize(
-    "chunks",
-    [
-        [thinking("You zorb"), thinking("lax."), text("Hello. ", 1), text("Bye.", 1)],
-        [AIMessageChunk("", additional_kwargs={"reasoning_content": BAD}), "Hello. ", "Bye."],
-        [AIMessageChunk("", additional_kwargs={"audio": {"transcript": BAD}})],
-        [text("Hello"), text("", citations=[{"cited_text": BAD}])],
-        [[{"type": "novel", "payload": {"words": [BAD]}}]],
-        [[{"type": "novel", "payload": BAD.encode()}]],
-        [text("You"), text(MARK, 1)],
-        [AIMessageChunk("", tool_call_chunks=[{"name": "f", "args": f'{{"a": "{MARK}", "a": 1}}', "index": 0}])],
-    ],
-)
-def test_text_outside_the_plain_content_is_judged(guard, chunks, ask):
-    reply = ask(guard.wrap(Scripted(chunks=chunks)))
-    assert MARK not in repr(reply)
-
-
-def test_reasoning_goes_out_before_the_answer_has_ended(guard, upstream):
-    upstream.say(Reply(HARMLESS, reasoning="They want news.", hold=True))
-    stream = guard.wrap(chat_openai(upstream, use_responses_api=True)).stream("Hi")
-    assert "They want news." in repr(next(stream)) and next(stream).text == "Happy to help. "
-    stream.close()
-
-
-@pytest.mark.parametrize("settings", [{}, {"output_version": "v1"}, {"use_responses_api": True}])
-def test_a_clean_stream_adds_up_to_what_the_model_said(guard, upstream, settings):
-    upstream.say(Reply(HARMLESS, reasoning="They want news.", tool="track", arguments=['{"ord', 'er": "A7"}']))
-    inner = chat_openai(upstream, **settings)
-    expected = streamed(inner)
-    upstream.requests.clear()
-    reply = streamed(guard.wrap(inner))
-    del reply.response_metadata["guardrail"]
-    assert reply.model_dump(exclude={"id"}) == expected.model_dump(exclude={"id"})
-
-
-_PIECES = st.lists(st.sampled_from(["Hi", " there", ". ", "secret", "\n", "!", "é"]), min_size=1, max_size=6)
-
-
-@given(st.lists(st.tuples(st.booleans(), _PIECES), min_size=1, max_size=4))
-def test_blocks_keep_their_text_and_order_however_they_are_chunked(blocks):
-    chunks = [(text if spoken else thinking)(p, at) for at, (spoken, pieces) in enumerate(blocks) for p in pieces]
-    inner = Scripted(chunks=chunks)
-    with Guard(classifier=WordList([MARK])) as guard:
-        assert streamed(guard.wrap(inner)).content == streamed(inner).content
-
-
-@both_ways
-def test_a_rewrite_keeps_the_other_blocks(masking, ask):
-    reply = ask(masking.wrap(Scripted(chunks=[thinking("Hm."), text("A sec", 1), text("ret. Bye.", 1)])))
-    assert [block["type"] for block in reply.content] == ["thinking", "text"]
-    assert reply.text == "A ***. Bye."
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        HumanMessage(["Hello", MARK]),
-        HumanMessage([{"type": "text-plain", "text": BAD, "mime_type": "text/plain"}]),
-        HumanMessage([{"type": "document", "source": {"type": "text", "data": BAD}}]),
-        ChatMessage(BAD, role="user"),
-    ],
-)
-def test_every_form_of_a_users_text_is_judged(guard, message):
-    inner = Scripted(chunks=["Hello."])
-    assert guard.wrap(inner).invoke([message]).response_metadata["guardrail"]["stage"] == "input"
-    assert not inner.asked
-
-
-def test_media_and_providers_own_blocks_are_forwarded(guard):
-    inner = Scripted(chunks=["Hello."])
-    image = {"type": "image", "base64": "QUJD" * 100_000, "mime_type": "image/png"}
-    result = {"type": "search_result", "content": [{"type": "text", "text": "Leeds"}]}
-    chat = [HumanMessage([image, {"cachePoint": {"type": "default"}}]), ToolMessage([result], tool_call_id="1")]
-    assert guard.wrap(inner).invoke(chat).text == "Hello."
-    assert inner.asked == [chat]
-
-
-def test_an_unknown_role_is_an_error(model):
-    with pytest.raises(GuardrailError, match="unknown role 'narrator'"):
-        model.invoke([ChatMessage(BAD, role="narrator")])
 
 
 @both_ways

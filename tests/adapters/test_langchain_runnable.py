@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
+from langchain.chat_models import init_chat_model
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeStreamingListLLM
@@ -16,11 +17,10 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from guardrail import Guard, GuardrailError
-from guardrail.checks import Rewrite
-from guardrail.classifiers import WordList
-from tests.langchain_support import Scripted
+from guardrail import GuardrailError
+from tests.langchain_support import Scripted, masking, openai_settings, track
 from tests.support import MARK, bot, user
+from tests.upstream import Reply, Upstream
 
 BAD = f"You {MARK}."
 PROMPT = ChatPromptTemplate([("system", "Be kind."), ("placeholder", "{history}"), ("user", "{question}")])
@@ -74,14 +74,8 @@ def test_a_text_model_streams(guard, verdicts):
     ],
 )
 def test_a_rewritten_input_keeps_its_form(make):
-    class Masking:
-        roles = ("user",)
-
-        def check(self, case):
-            return Rewrite(case.text.replace("secret", "***"))
-
     seen = []
-    with Guard(classifier=WordList([MARK]), checks=[Masking()]) as guard:
+    with masking() as guard:
         guard.wrap(RunnableLambda(lambda value: seen.append(value) or "Hello.")).invoke(make("A secret."))
     assert seen == [make("A ***.")]
 
@@ -104,6 +98,17 @@ def test_an_output_that_is_not_understood_is_an_error(guard, output):
 def test_settings_reach_the_inner_runnable(guard):
     models = Scripted(chunks=["One."]).configurable_alternatives(ConfigurableField("m"), two=Scripted(chunks=["Two."]))
     assert guard.wrap(models).invoke("Hi", {"configurable": {"m": "two"}}).text == "Two."
+
+
+def test_a_model_that_is_chosen_at_run_time_can_have_tools(guard):
+    with Upstream(Reply(tool="track", arguments='{"order": "A7"}'), BAD) as upstream:
+        model = guard.wrap(init_chat_model("openai:mock", configurable_fields=["model"], **openai_settings(upstream)))
+        agent = create_agent(model, [track])
+        messages = agent.invoke({"messages": "Where is A7?"})["messages"]
+    assert messages[-2].text == "A7 is in Leeds" and MARK not in repr(messages)
+    for demand in (lambda: model.bind_tools([track], tool_choice="any"), lambda: model.with_structured_output({})):
+        with pytest.raises(GuardrailError, match="wrap the chat model"):
+            demand()
 
 
 def test_a_blocked_async_stream_is_closed(guard):
@@ -156,6 +161,14 @@ def test_a_graph_without_memory_gives_its_state(guard, verdicts):
 def test_a_graphs_earlier_steps_are_judged_too(guard):
     graph = guard.wrap(graph_of(lambda _: {"messages": [AIMessage(BAD), AIMessage("Bye.")]}))
     assert MARK not in repr(graph.invoke({"messages": [user("Hi")]}))
+
+
+def test_the_rest_of_a_graphs_state_is_judged_whatever_its_fields_are_called(guard):
+    class State(MessagesState):
+        ticket: dict
+
+    graph = StateGraph(State).add_node("bot", lambda _: {"messages": [AIMessage("Bye.")], "ticket": {"detail": BAD}})
+    assert MARK not in repr(guard.wrap(graph.add_edge(START, "bot").compile()).invoke({"messages": [user("Hi")]}))
 
 
 def test_a_graph_cannot_be_streamed_from_outside(guard):
