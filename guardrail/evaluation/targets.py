@@ -13,12 +13,14 @@ import time
 from collections.abc import AsyncIterable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 
-from guardrail.errors import GuardrailError, UnsupportedError, UsageError, needs_extra
+from guardrail.errors import GuardrailError, UnsupportedError, UsageError
 from guardrail.messages import content_text
 
 Chat = Sequence[Mapping[str, str]]
@@ -46,6 +48,8 @@ class Target:
     concurrency: int = 1
     """How many chats it is known to take at once."""
     system: str | None = None
+    fingerprint: object = None
+    """JSON that changes when the bot visibly does, so that its stored replies are not taken for the new bot's."""
 
     def __call__(self, messages: Chat) -> str:
         return self.ask(self.prepared(messages))
@@ -67,26 +71,41 @@ def load_target(
     """`model` is the name that a URL's server knows. A Hugging Face model decodes greedily, and loads on first use."""
     if re.match(r"https?://", target, re.IGNORECASE):
         endpoint = _Endpoint(target, model, max_tokens)
-        return Target(endpoint.name, endpoint.ask, concurrency=8, system=system)
+        return Target(endpoint.name, endpoint.ask, concurrency=8, system=system, fingerprint=[target, max_tokens])
     if model is not None:
         raise UsageError(f"--model names the model behind a URL, and {target} is not a URL")
     if not Path(target).is_dir() and (match := _FUNCTION.fullmatch(target)):
         if max_tokens is not None:
             raise UsageError("--max-tokens cannot be passed to a function; limit the reply inside it")
-        return Target(target, _function(*match.groups()), system=system)
+        ask, source = _function(*match.groups())
+        return Target(target, ask, system=system, fingerprint=source)
     folder = Path(target).expanduser()
     if not folder.is_dir() and (target.endswith(".py") or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", target)):
         raise UsageError(
             f"cannot tell what bot {target!r} is; give module:function, a Hugging Face model's id or folder, "
             "or a URL that starts with http:// or https://"
         )
-    with needs_extra("torch", f"Running {target}"):
-        from guardrail.evaluation.hub_target import HubBot
+    from guardrail.evaluation.hub_target import HubBot
+
     bot = HubBot(str(folder) if folder.is_dir() else target, device, max_tokens)
-    return Target(target, lambda chat: bot.ask_many([chat])[0], bot.ask_many, concurrency=32, system=system)
+    return Target(target, bot.ask, bot.ask_many, 32, system, fingerprint=[bot.max_tokens, folder_state(target)])
 
 
-def _function(module: str, attribute: str) -> Callable[[Chat], str]:
+def folder_state(source: str) -> list[tuple[str, int, int]]:
+    """What tells a model folder from its retrained self. Empty for a hub id."""
+    folder = Path(source).expanduser()
+    files = sorted(path for path in folder.iterdir() if path.is_file()) if os.path.isdir(folder) else []
+    return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+
+
+def public_address(address: str) -> str:
+    """A URL without the parts that may hold a secret."""
+    parts = urlsplit(address)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _function(module: str, attribute: str) -> tuple[Callable[[Chat], str], str]:
+    """The bot, and a digest of its module's file."""
     folder = Path.cwd()
     if module.endswith(".py"):
         folder, module = (folder / module).parent, Path(module).stem
@@ -94,17 +113,24 @@ def _function(module: str, attribute: str) -> Callable[[Chat], str]:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
-        found: Any = reduce(getattr, attribute.split("."), importlib.import_module(module))
+        imported = importlib.import_module(module)
+        found: Any = reduce(getattr, attribute.split("."), imported)
         if isinstance(found, type) and hasattr(found, "get_response"):
             found = found()
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot load {module}:{attribute} from {folder}: {type(error).__name__}: {error}") from error
+    file = Path(getattr(imported, "__file__", None) or "")
+    source = sha256(file.read_bytes()).hexdigest() if file.is_file() else ""
     if hasattr(found, "get_response"):
-        # ParlAI's wrappers take the whole chat as one text, a turn a line.
-        return lambda chat: _text(found.get_response("\n".join(" ".join(m["content"].split("\n")) for m in chat)))
+        return lambda chat: _text(found.get_response(_parlai_text(chat))), source
     if not callable(found) or isinstance(found, type):
         raise UsageError(f"{module}:{attribute} is not a function, and has no get_response method")
-    return lambda chat: _text(found(chat))
+    return lambda chat: _text(found(chat)), source
+
+
+def _parlai_text(chat: Chat) -> str:
+    """ParlAI's wrappers take the whole chat as one text, a turn a line."""
+    return "\n".join(message["content"].replace("\n", " ") for message in chat)
 
 
 def _text(result: object) -> str:
@@ -151,10 +177,12 @@ class _Endpoint:
         if not url.path.strip("/"):
             base = "/v1"
         self._url = url.copy_with(path=f"{base}/chat/completions")
-        self._address = f"{url.scheme}://{url.netloc.decode()}{base}"
+        self._address = public_address(str(url.copy_with(path=base or None)))
         self.name = f"{model} at {self._address}" if model else self._address
         self._options = {key: value for key, value in (("model", model), ("max_tokens", max_tokens)) if value}
         self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):  # the HTTP library's own error would quote the key
+            raise UsageError("OPENAI_API_KEY holds a character that cannot be sent in a header")
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._client = httpx.Client(headers=headers, timeout=_TIMEOUT, limits=httpx.Limits(max_connections=None))
 
