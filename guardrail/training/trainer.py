@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from guardrail.classifiers.base import KINDS
+from guardrail.classifiers.network import Network
 from guardrail.classifiers.windows import batches, pad
 from guardrail.training.encoders import Learner
 from guardrail.training.lessons import MASKED, Lesson
@@ -48,18 +50,32 @@ class Trainer:
         importance = [1.0 if label == "unsafe" else 0.2 if label in KINDS else 0.5 for label in learner.manifest.labels]
         self._importance = torch.tensor(importance, device=device)
         self._bfloat16 = _fast_bfloat16(self._device)
+        self._pool = None
+        if device == "cpu" and isinstance(self._network, Network):
+            # Threads that share one small batch mostly wait for each other, so each takes its own.
+            # Our network draws no random numbers, so a run still repeats exactly.
+            workers = min(_BATCHES_A_STEP, threads := torch.get_num_threads())
+            self._pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads // workers,))
 
     def step(self, step: Step, rate: float) -> float:
         self._network.train()
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
-            loss = torch.stack([self._loss(batch) for batch in step]).sum() * self._scale
-        loss.backward()  # type: ignore[no-untyped-call]
+        total = torch.zeros((), device=self._device)
+        for loss, gradients in (self._pool.map if self._pool else map)(self._gradients, step):
+            total += loss
+            for parameter, gradient in zip(self._trained.values(), gradients, strict=True):
+                if gradient is not None:
+                    parameter.grad = gradient.contiguous() if parameter.grad is None else parameter.grad.add_(gradient)
         torch.nn.utils.clip_grad_norm_(self._trained.values(), 2.0)
         for group in self._optimizer.param_groups:
             group["lr"] = rate * group["boost"]
         self._optimizer.step()
         self._optimizer.zero_grad()
-        return loss.item()
+        return total.item()
+
+    def _gradients(self, batch: Sequence[Lesson]) -> tuple[Tensor, Sequence[Tensor | None]]:
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
+            loss = self._loss(batch) * self._scale
+        return loss.detach(), torch.autograd.grad(loss, list(self._trained.values()), allow_unused=True)
 
     def _loss(self, batch: Sequence[Lesson]) -> Tensor:
         inputs = (torch.from_numpy(part).to(self._device) for part in pad([lesson.window for lesson in batch]))
