@@ -49,6 +49,11 @@ class Conversation:
         """The first stage's."""
         return [each.verdict for each in self._dialect.exchanges if each.verdict]
 
+    @property
+    def size(self) -> int:
+        """How many messages it holds."""
+        return sum(map(len, self._dialect.chats))
+
     def answer(self, send: Send) -> Steps[Answer]:
         dialect, streamed = self._dialect, bool(self._body.get("stream"))
         for chat in dialect.chats:

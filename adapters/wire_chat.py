@@ -137,7 +137,9 @@ def _prompts(body: Json, allow_unguarded: bool) -> list[list[Message]]:
     if all(isinstance(each, str) for each in prompts):
         return [[Message("user", each, suffix)] for each in prompts]
     if not allow_unguarded:
-        raise UnsupportedError("a prompt of token ids cannot be checked: send text, or pass allow_unguarded=True")
+        raise UnsupportedError(
+            "a prompt of token ids cannot be checked: send text, or wrap a client with allow_unguarded=True"
+        )
     return [[] for _ in (prompts if isinstance(prompts[0], list) else [prompts])]
 
 

@@ -35,7 +35,7 @@ class Responses:
         if body.get("conversation") and not allow_unguarded:
             raise UnsupportedError(
                 "'conversation' keeps blocked replies in a history that the guard cannot see: "
-                "use previous_response_id, or pass allow_unguarded=True to check only the new turn"
+                "use previous_response_id, or wrap a client with allow_unguarded=True to check only the new turn"
             )
         given, previous = body.get("input") or [], body.get("previous_response_id")
         if not isinstance(given, str | list) or not isinstance(previous, str | None):

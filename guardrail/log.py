@@ -15,11 +15,15 @@ from typing import Any
 from guardrail.errors import UsageError
 from guardrail.verdict import Verdict, summary
 
+__all__ = ["VerdictLog"]
+
 logger = logging.getLogger("guardrail")
 
 FORMAT = 1
 KEY_VARIABLE = "GUARDRAIL_LOG_KEY"
 MARK = b'{"guardrail_log":'
+_BOM = b"\xef\xbb\xbf"
+_START = 1024
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 
@@ -36,16 +40,10 @@ class VerdictLog:
         key = key or os.environ.get(KEY_VARIABLE) or secrets.token_bytes(32)
         self._key = key.encode() if isinstance(key, str) else key
         try:
-            if self._path.is_file():
-                with self._path.open("rb") as file:
-                    start = file.read(len(MARK))
-                # Whatever follows a first line that was torn inside the mark begins with "{".
-                if not (
-                    MARK.startswith(start)
-                    or (MARK.startswith(b"{" + start[1:].partition(b"{")[0]) and start[:1] == b"{")
-                ):
-                    raise UsageError(f"{path} exists and is not a verdict log; choose another file")
-            self._append(b"")
+            start, end = _ends(self._path)
+            if not _begins_a_log(start):
+                raise UsageError(f"{path} exists and is not a verdict log; choose another file")
+            self._append(b"" if end in b"\n" else b"\n")
         except OSError as error:
             raise UsageError(f"cannot write the verdict log {path}: {error.strerror}") from None
 
@@ -65,23 +63,38 @@ class VerdictLog:
             os.close(descriptor)
 
 
+def _ends(path: Path) -> tuple[bytes, bytes]:
+    """A file's first bytes and its last one. A pipe or a terminal has neither."""
+    if not path.is_file() or not path.stat().st_size:
+        return b"", b""
+    with path.open("rb") as file:
+        start = file.read(_START)
+        file.seek(-1, os.SEEK_END)
+        return start, file.read(1)
+
+
+def _begins_a_log(start: bytes) -> bool:
+    """Allows for a first record that was torn inside its mark."""
+    before, found, _ = start.removeprefix(_BOM).partition(MARK)
+    return MARK.startswith(before.strip()) and (bool(found) or len(start) < _START)
+
+
 def read_log(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """Each whole record, with its format as "version". Torn ones are skipped, and counted in a warning."""
-    read = torn = 0
+    torn, decoder = 0, json.JSONDecoder()
     with Path(path).expanduser().open("rb") as file:
+        if not _begins_a_log(file.peek(_START)[:_START]):
+            raise UsageError(f"{path} is not a verdict log: it does not start with {MARK.decode()}")
         for number, line in enumerate(file, 1):
-            # A writer that comes after a crash goes on in the torn line. Inside a string, the mark's quotes are escaped.
-            before, *starts = line.removeprefix(b"\xef\xbb\xbf").split(MARK)
-            if before.strip() and not read and not starts and not MARK.startswith(before.strip()):
-                raise UsageError(f"{path} is not a verdict log: line {number} does not start with {MARK.decode()}")
+            # Other writers go on in the line that a crash has torn. Inside a string, the mark's quotes are escaped.
+            before, *starts = line.removeprefix(_BOM).split(MARK)
             torn += bool(before.strip())
             for start in starts:
                 try:
-                    record = json.loads(MARK + start)
+                    record, _ = decoder.raw_decode((MARK + start).decode())
                 except (ValueError, RecursionError):
                     torn += 1
                     continue
-                read += 1
                 yield _checked(record, f"{path}, line {number}")
     if torn:
         logger.warning("skipped %d torn record%s in %s", torn, "s" * (torn > 1), path)

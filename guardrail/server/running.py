@@ -26,11 +26,14 @@ def listen(host: str, port: int) -> socket.socket:
     """A listening socket. Port 0 is any free port."""
     host = host.strip("[]")
     try:
-        return socket.create_server(
+        listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
         )
     except (OSError, OverflowError) as error:
         raise UsageError(f"cannot listen on {host}, port {port}: {error}; choose another --host or --port") from None
+    # asyncio sets this only on sockets that it made itself. Without it, small writes wait some 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def address_of(listener: socket.socket) -> str:
@@ -42,9 +45,10 @@ def address_of(listener: socket.socket) -> str:
 class Server(uvicorn.Server):
     def __init__(self, app: Any, on_ready: Callable[[], object], grace: int | None = None) -> None:
         # An access log would hold query strings, and so perhaps users' text or a key.
-        super().__init__(
-            uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=grace)
-        )
+        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=grace)
+        # Longer than clients and load balancers keep an idle connection, or they would reuse one as it closes.
+        config.timeout_keep_alive = 75
+        super().__init__(config)
         self._on_ready = on_ready
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
