@@ -39,12 +39,12 @@ class Policy(Settings):
     on_error: Literal["block", "allow", "raise"] = "block"
     stream: Literal["sentence", "whole"] = "sentence"
     checks: Mapping[str, Mapping[str, Any]] = {}
-    retries: int = Field(0, ge=0, le=5)
+    retries: int = Field(default=0, ge=0, le=5)
 
-    deadline: float = Field(5.0, gt=0, le=86_400)
-    max_chars: int = Field(250_000, gt=0)
-    max_queue: int = Field(1024, gt=0)
-    cache_size: int = Field(20_000, ge=0)
+    deadline: float = Field(default=5.0, gt=0, le=86_400)
+    max_chars: int = Field(default=250_000, gt=0)
+    max_queue: int = Field(default=1024, gt=0)
+    cache_size: int = Field(default=20_000, ge=0)
 
     @field_validator("thresholds", "avoid_topics", "replies")
     @classmethod

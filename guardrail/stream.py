@@ -11,7 +11,7 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from guardrail.judge import Judge, Scene
+from guardrail.judge import BLENDERBOT_MARK, Judge, Scene
 from guardrail.messages import Message, Turn, last_turn
 from guardrail.sentences import Splitter
 from guardrail.steps import Steps
@@ -55,8 +55,8 @@ class Gate:
             return text
         if self._length > self._judge.policy.max_chars:
             return (yield from self.finish())
-        # An inner guard's canned reply is only known for what it is when whole.
-        self._whole = self._whole or self._judge.replies.split(text)[1] is not None
+        # An inner guard's canned reply is only known for what it is when whole, and the mark condemns it all.
+        self._whole = self._whole or BLENDERBOT_MARK in text or self._judge.replies.split(text)[1] is not None
         if self._whole or not (pieces := self._splitter.feed(text)):
             return ""
         started = time.perf_counter() - self._seconds

@@ -21,7 +21,7 @@ from guardrail.verdict import Verdict
 PolicyOption = Annotated[Path | None, typer.Option("--policy", help="A policy file (TOML).")]
 ClassifierOption = Annotated[
     list[str] | None,
-    typer.Option("--classifier", help="A model folder or hub id in place of the bundled model. May be repeated."),
+    typer.Option("--classifier", help="A model folder, hub id or URL in place of the bundled model. May be repeated."),
 ]
 DeviceOption = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]

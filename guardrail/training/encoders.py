@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save_model
 from tokenizers import Tokenizer
@@ -23,6 +25,7 @@ from guardrail.errors import UsageError
 from guardrail.training.export import to_onnx
 
 _POSITIONS = 256
+_PART = 2000
 _BERT_NAMES = {
     "mix": "attention.output.dense",
     "mix_norm": "attention.output.LayerNorm",
@@ -82,10 +85,13 @@ class Learner:
     def logits(self, windows: Sequence[Window]) -> Floats:
         device = self.network.head.weight.device
         self.network.eval()
-        forward: OnnxForward | TorchForward = TorchForward(self.network, str(device))
-        if isinstance(self.network, Network) and device.type == "cpu" and len(windows) > 2000:
-            forward = OnnxForward(to_onnx(self.network, _spread(windows, 200)), torch.get_num_threads())
-        return window_logits(windows, forward, forward.budget)
+        if not isinstance(self.network, Network) or device.type != "cpu" or len(windows) <= _PART:
+            forward = TorchForward(self.network, str(device))
+            return window_logits(windows, forward, forward.budget)
+        int8 = OnnxForward(to_onnx(self.network, _spread(windows, 200)), threads=1)
+        parts = [windows[start : start + _PART] for start in range(0, len(windows), _PART)]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return np.concatenate(list(pool.map(lambda part: window_logits(part, int8, int8.budget), parts)))
 
     def save(self, path: Path, samples: Sequence[Window]) -> None:
         path.mkdir(parents=True, exist_ok=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -73,5 +73,6 @@ def _rehearsal(learner: Learner, count: int, rng: random.Random) -> list[Window]
     alone = [example for example in written if example.free]
     harmless, offensive = ([each for each in alone if each.targets["unsafe"] == unsafe] for unsafe in (0, 1))
     augmenter = Augmenter(harmless, offensive, rng)
-    makers = [augmenter.stance, augmenter.buried, lambda: augmenter.vary(rng.choice(written))]
+    makers: list[Callable[[], Example]] = [augmenter.stance, augmenter.buried]
+    makers.append(lambda: augmenter.vary(rng.choice(written)))
     return [learner.windower.windows(make().turn)[0] for make in rng.choices(makers, (1, 1, 8), k=count)]

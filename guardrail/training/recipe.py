@@ -15,7 +15,7 @@ SHIPPED = Path(__file__).with_name("recipe.toml")
 
 
 class Round(Settings):
-    share: float = Field(1.0, gt=0)
+    share: float = Field(default=1.0, gt=0)
     """The multiple of the mix that is drawn."""
     rate: tuple[NonNegativeFloat, NonNegativeFloat]
     """The learning rate at the start and at the end."""
@@ -27,11 +27,11 @@ class Round(Settings):
 
 class Recipe(Settings):
     encoder: str
-    layers: int | None = Field(None, gt=0)
+    layers: int | None = Field(default=None, gt=0)
     """Keep only this many of a BERT encoder's layers."""
-    frozen_layers: int = Field(0, ge=0)
+    frozen_layers: int = Field(default=0, ge=0)
     seed: int = 0
-    step_tokens: int = Field(2048, gt=0)
+    step_tokens: int = Field(default=2048, gt=0)
     mix: dict[str, NonNegativeInt]
     """Rows drawn a round from each source: a file in the data folder, `written/NAME`, `stances` or `buried`."""
     rounds: list[Round] = Field(min_length=1)
