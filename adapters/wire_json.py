@@ -20,6 +20,7 @@ _NOT_SPEECH = re.compile(
     r"|\w*(_id|_reason|signature)|content_filter\w*"
 )
 _BINARY = re.compile(r"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=]{200,}")
+_HOLDS_MEDIA = re.compile(r"result|audio|\w*(data|url|b64|base64)\w*")
 
 
 def dump(value: object) -> bytes:
@@ -118,7 +119,7 @@ def _strings(value: object) -> Iterator[tuple[Path, str]]:
     while pending:
         path, item = pending.pop()
         if isinstance(item, str):
-            if item and not _BINARY.fullmatch(item):
+            if item and not (path and _HOLDS_MEDIA.fullmatch(str(path[-1])) and _BINARY.fullmatch(item)):
                 yield path, item
         elif item and path and path[-1] in _ARGUMENTS:
             yield path, json.dumps(item)

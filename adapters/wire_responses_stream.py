@@ -106,7 +106,7 @@ class EventRelay:
                     None, output_text(objects(self._response.get("output") or [], "output")), last=True
                 )
         elif kind.endswith(".delta"):
-            name = "arguments" if "arguments" in kind or "input" in kind else "delta"
+            name = "arguments" if "arguments" in kind or "input" in kind else kind.split(".")[-2]
             says = holder.aside.extend({name: event.get("delta")}, place) | holder.aside.add(without(event, "delta"))
         else:
             says = kind != "error" and holder.aside.add(event)

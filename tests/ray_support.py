@@ -1,0 +1,61 @@
+"""A Ray cluster of two replicas that can reach nothing but loopback.
+
+Ray listens on every interface, and its dashboard process asks the clouds' metadata services where it
+is, even with the dashboard and usage statistics off. So that process is not started, and the cluster
+lives in network and process namespaces of its own (Linux, with `unshare` and `ip`).
+"""
+
+import os
+import socket
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+URL = "http://127.0.0.1:8000"
+ISOLATED = [
+    *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
+    *("sh", "-c", 'ip link set lo up && "$@"', "sh"),
+]
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_SERVE_LOG_TO_STDERR": "0"}
+
+
+@contextmanager
+def cluster(**arguments):
+    """Serves at URL. Only for a process that was started under ISOLATED."""
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise RuntimeError("start this under tests.ray_support.ISOLATED")
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
+        # Where this file exists, Ray does not ask which cloud it is in.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        os.environ.update(_QUIET, HOME=home)
+        import ray
+        from ray import serve
+
+        from guardrail.server.ray_serve import build
+
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(
+                "local",
+                num_cpus=2,
+                num_gpus=0,
+                resources={"TPU": 0},
+                include_dashboard=False,
+                object_store_memory=100 << 20,
+                log_to_driver=False,
+                _node_ip_address="127.0.0.1",
+                _temp_dir=home,
+            )
+        try:
+            serve.run(build({"min_replicas": 2, "max_replicas": 2} | arguments))
+            yield
+        finally:
+            ray.shutdown()
+
+
+def replicas():
+    """The process ids of the running replicas."""
+    from ray.serve.context import _get_global_client
+
+    deployment = _get_global_client().get_serve_details()["applications"]["default"]["deployments"]["guardrail"]
+    return [replica["pid"] for replica in deployment["replicas"] if replica["state"] == "RUNNING"]
