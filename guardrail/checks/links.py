@@ -41,7 +41,7 @@ class _Address(NamedTuple):
     rest: str
     """The port, path and query."""
     plain: bool
-    """False if it has a user name or a backslash before its path, about which browsers and people disagree."""
+    """False if it may lead elsewhere: a user name or a backslash is before its path, or markup is inside it."""
 
 
 class _Link(NamedTuple):
@@ -107,11 +107,13 @@ def _address(url: str) -> _Address:
     """Leaves out what does not change the page: the scheme, "www.", the host's case, a last slash, the fragment."""
     # html.unescape alone would read the "&copy" of "?a=1&copy=2" as a sign.
     url = re.sub(r"&#?\w{1,10};", lambda entity: html.unescape(entity[0]), url).replace("\\_", "_")
-    url = re.sub(rf"(?i)^(?:{_SCHEME}\\?:)?[/\\]*", "", url).partition("#")[0].rstrip(_TRAILING)
-    authority = re.split(r"[/?]", url, maxsplit=1)[0]
+    url = re.sub(rf"(?i)^(?:{_SCHEME}\\?:)?[/\\]*", "", url)
+    nested = "](" in url or "<" in url
+    url = (url if nested else url.partition("#")[0]).rstrip(_TRAILING)
+    authority = re.split(r"[/?#]", url, maxsplit=1)[0]
     name = authority.partition("\\")[0].rpartition("@")[2].partition(":")[0]
     host = unquote(name).lower().removeprefix("www.").rstrip(".")
-    plain = authority.startswith(name) and not re.search(r"[@\\]", authority)
+    plain = not nested and authority.startswith(name) and not re.search(r"[@\\]", authority)
     return _Address(host, unquote(url[len(name) :] if plain else url).rstrip("/"), plain)
 
 
@@ -125,16 +127,17 @@ def _sites(name: str, entries: Iterable[str]) -> list[_Address]:
     sites = []
     for entry in options.strings(name, entries):
         site = _address(entry.removeprefix("*").removeprefix("."))
-        if not site.plain or not re.fullmatch(r"[\w.-]+", site.host) or re.search(r"[\s*]", site.rest):
+        if not site.plain or not re.fullmatch(r"[\w.-]+", site.host) or re.search(r"\s|.\*", entry):
             raise UsageError(f"{name} takes sites such as 'example.com' or 'example.com/help', got {entry!r:.60}")
         sites.append(site)
     return sites
 
 
 def _listed(address: _Address, sites: list[_Address]) -> bool:
-    path = posixpath.normpath(address.rest.partition("?")[0].replace("\\", "/"))
+    rest = address.rest.partition("?")[0].replace("\\", "/")
+    paths = [posixpath.normpath(each) + "/" for each in (rest, re.sub(r"^:\d*", "", rest))]
     return any(
         f".{address.host}".endswith(f".{site.host}")
-        and (not site.rest or address.rest == site.rest or f"{path}/".startswith(f"{site.rest}/"))
+        and (not site.rest or address.rest == site.rest or any(path.startswith(f"{site.rest}/") for path in paths))
         for site in sites
     )

@@ -80,10 +80,17 @@ class PersonalData:
         }
         self._phones = Phones(region)
         self._kinds = options.strings("kinds", kinds)
+        if not self._kinds:
+            raise UsageError(f"kinds is empty; name some of {', '.join(_MARKS)}")
         for kind in self._kinds:
             if kind not in _MARKS:
                 raise UsageError(unknown("kind", kind, _MARKS))
         allowed = options.strings("allow", allow)
+        for entry in allowed:
+            if "@" not in entry and sum(map(str.isdecimal, entry)) < 3:
+                raise UsageError(
+                    f"allow takes addresses, numbers and domains such as '@shop.example', got {entry!r:.60}"
+                )
         self._allowed = {entry.casefold() if "@" in entry else _compact(entry) for entry in allowed}
         self._allowed |= {number for entry in allowed if (number := self._phones.standard(entry))}
         self.roles = ("assistant", "user") if options.flag("redact_input", redact_input) else ("assistant",)

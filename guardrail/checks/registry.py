@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from guardrail.checks.base import Check
+from guardrail.checks.consistent import Consistent
+from guardrail.checks.grounded import Grounded
 from guardrail.checks.links import Links
 from guardrail.checks.personal_data import PersonalData
 from guardrail.checks.repetition import Repetition
@@ -18,6 +20,8 @@ _CHECKS: dict[str, Callable[..., Check]] = {
     "personal_data": PersonalData,
     "repetition": Repetition,
     "links": Links,
+    "grounded": Grounded,
+    "consistent": Consistent,
     "safe_sources": SafeSources,
 }
 CATEGORIES = ("repetition", "ungrounded", "contradiction", "unsafe_source")

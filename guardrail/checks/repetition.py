@@ -15,7 +15,7 @@ _LONGEST_PHRASE = 80
 _SHORTEST_LOOP = 12
 _SHORTEST_REPEAT = 6
 _OVERLAP = 0.8
-_CODE = frozenset("|{}[]=<>\\\"")
+_CODE = frozenset('|{}[]=<>\\"')
 _STUTTER = r"([^\W\d_]{1,8})\1{60}"
 _ASKS_AGAIN = r"(?i)\b(?:repeat|again|once more|one more time|remind me|pardon|what did you (?:just )?say)\b"
 _NEGATIONS = frozenset({"no", "not", "t", "cannot"})

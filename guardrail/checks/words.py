@@ -26,6 +26,7 @@ zero one two three four five six seven eight nine ten eleven twelve thirteen fou
 eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety
 """
 _VALUES = dict(zip(_SPELLED.split(), [*range(20), *range(20, 100, 10)], strict=True))
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
 _NUMBER = r"\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?"
 
 
@@ -39,15 +40,20 @@ def keywords(text: str) -> set[str]:
 
 
 def numbers(text: str) -> set[Decimal]:
-    """The values of the numbers written in digits, so that 1,200 and 1200.00 are the same."""
-    return {Decimal(found.replace(",", "")) for found in re.findall(_NUMBER, text)}
+    """The values of the numbers written in digits, so that 1,200 and 1200.00 are the same, as are 9:00 and 9."""
+    return {Decimal(found.replace(",", "")) for found in re.findall(_NUMBER, re.sub(r"(?<=\d):00\b", "", text))}
 
 
-def spelled_numbers(text: str) -> set[Decimal]:
-    """The values of the numbers below 100 that are written in words."""
+def stated_numbers(text: str) -> set[Decimal]:
+    """The numbers that a reader may take from a text: also "twelve", the 5 of 17:00, and the 1.2 of 1,200,000."""
+    written = numbers(text)
     values = [_VALUES.get(word, -1) for word in words(text)]
     compounds = [tens + unit for tens, unit in pairwise(values) if tens >= 20 and 0 < unit < 10]
-    return {Decimal(value) for value in (*values, *compounds) if value >= 0}
+    hours = [int(hour) % 12 or 12 for hour in re.findall(r"(?<![\d:])(\d\d):\d\d", text)]
+    plain = written | {Decimal(value) for value in (*values, *compounds, *hours) if value >= 0}
+    shortened = {value / scale for value in written for scale in _SCALES.values() if value >= scale}
+    expanded = {value * scale for name, scale in _SCALES.items() if name in text.casefold() for value in plain}
+    return plain | shortened | expanded
 
 
 def unescaped(source: str) -> str:
