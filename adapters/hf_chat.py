@@ -13,7 +13,7 @@ from typing import Any
 
 from guardrail.adapters.hf_text import Codec, Pieces, StopWhen, is_blenderbot
 from guardrail.classifiers.devices import resolve_device
-from guardrail.classifiers.pretrained import context_length, opening
+from guardrail.classifiers.pretrained import context_length, load_tokenizer, opening
 from guardrail.errors import UsageError
 from guardrail.messages import Message, read_chat
 
@@ -41,7 +41,7 @@ def load_model(name: str, device: str = "auto") -> tuple[Any, Any]:
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
         # Checkpoints are often bfloat16, which most CPUs only emulate.
         model = kind.from_pretrained(name, dtype="float32" if device == "cpu" else "auto")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        tokenizer = load_tokenizer(transformers, name)
     return model.to(device), tokenizer
 
 

@@ -142,7 +142,8 @@ class _Call:
             for name, value in options.items():
                 if torch.is_tensor(value) and value.ndim > 1 and len(value) == len(self._ids):
                     options[name] = value[rows]
-            if allowed := options.get("prefix_allowed_tokens_fn"):
+            allowed: Any = options.get("prefix_allowed_tokens_fn")
+            if allowed:
                 options["prefix_allowed_tokens_fn"] = lambda row, ids: allowed(rows[row], ids)
         stale = (*_CACHES, *_PER_TOKEN) if self._edited else _CACHES if partial else ()
         options = {name: value for name, value in options.items() if name not in stale}

@@ -16,10 +16,11 @@ from guardrail.adapters.hf_prompt import Prompt
 from guardrail.adapters.hf_reply import Answer, Draft, Request
 from guardrail.adapters.hf_runner import Runner, Settings, ending, twin
 from guardrail.errors import UnsupportedError
-from guardrail.messages import read_chat, read_message, with_text
+from guardrail.messages import arguments_text, read_chat, read_message, with_text
 
 Records = list[dict[str, Any]]
 _TEXT = "generated_text"
+_READ_KEYS = ("role", "content", "tool_calls", "reasoning_content", "thinking")
 
 
 def guard_pipeline(runner: Runner, pipe: Any) -> Any:
@@ -123,7 +124,9 @@ class _Item:
             raise UnsupportedError("the pipeline's result has no generated_text of a known shape, so it is not shown")
         message = read_message({"role": "assistant", "content": None} | said[-1])
         start = read_message(self.sent[-1]).text if self._continued else ""
-        return Draft(message.text.removeprefix(start), record, message.aside)
+        # A tokenizer's response template may put parts of the reply under keys of its own.
+        others = arguments_text([value for key, value in said[-1].items() if key not in _READ_KEYS])
+        return Draft(message.text.removeprefix(start), record, "\n".join(filter(None, [message.aside, others])))
 
     def write(self, answer: Answer) -> dict[str, Any]:
         """A record that starts with the caller's own prompt. One that is changed has no scores, which would tell."""

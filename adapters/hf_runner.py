@@ -97,7 +97,7 @@ def twin(original: Any, members: dict[str, Any]) -> Any:
 
     It keeps the class's name, which transformers looks up in tables and saves with a model.
     """
-    kind = type(original)
+    kind: Any = type(original)
     names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
     result: Any = object.__new__(type(kind)(kind.__name__, (kind,), names | members))
     object.__setattr__(result, "__dict__", original.__dict__)

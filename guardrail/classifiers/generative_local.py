@@ -10,7 +10,7 @@ from typing import Any
 
 from guardrail.classifiers.devices import resolve_device
 from guardrail.classifiers.generative import Chat, Written, in_parts
-from guardrail.classifiers.pretrained import context_length, opening
+from guardrail.classifiers.pretrained import context_length, load_tokenizer, opening
 from guardrail.errors import CheckError, UsageError
 
 _BATCH = 8
@@ -22,7 +22,7 @@ class LocalWriter:
         self.device, self._name, self._tokens = resolve_device(device), os.path.expanduser(model), tokens
         self._lock = threading.Lock()
         with opening(self._name) as transformers:
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(self._name)
+            self._tokenizer = load_tokenizer(transformers, self._name)
             self._parts = self._wants_parts()
             # Checkpoints are often bfloat16, which most CPUs only emulate.
             dtype = "float32" if self.device == "cpu" else "auto"

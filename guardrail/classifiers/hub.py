@@ -15,7 +15,7 @@ from guardrail.classifiers.base import Classifier, Scores
 from guardrail.classifiers.devices import resolve_device
 from guardrail.classifiers.heads import Head
 from guardrail.classifiers.presets import PRESETS, Activation
-from guardrail.classifiers.pretrained import context_length, opening
+from guardrail.classifiers.pretrained import context_length, load_tokenizer, opening
 from guardrail.classifiers.windows import Window, pieces, spans, window_logits
 from guardrail.errors import UsageError
 from guardrail.messages import Turn
@@ -43,9 +43,13 @@ def from_hub(name: str, device: str) -> Classifier:
 
 
 def _from_url(url: str) -> Classifier:
-    from guardrail.classifiers.moderation import ModerationEndpoint
+    if url.partition("?")[0].rstrip("/").endswith("/moderations"):
+        from guardrail.classifiers.moderation import ModerationEndpoint
 
-    return ModerationEndpoint(url)
+        return ModerationEndpoint(url)
+    from guardrail.classifiers.remote import Remote
+
+    return Remote(url, api_key=os.environ.get("GUARDRAIL_REMOTE_KEY"))
 
 
 class HubClassifier:
@@ -76,7 +80,7 @@ class HubClassifier:
             _require_classifier(name, config.architectures or ())
             names = [str(config.id2label[index]) for index in range(config.num_labels)]
             self._head = Head(name, names, config.problem_type, labels, activation)
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+            self._tokenizer = load_tokenizer(transformers, name)
             network, report = transformers.AutoModelForSequenceClassification.from_pretrained(
                 name, dtype=precision(self.device), output_loading_info=True
             )

@@ -28,6 +28,14 @@ def opening(name: str) -> Iterator[Any]:
         raise UsageError(f"cannot load the model {name}: {reason}") from error
 
 
+def load_tokenizer(transformers: Any, name: str) -> Any:
+    """Where its files are missing, transformers makes an empty tokenizer, to which all texts look alike."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    if not any(token.isalnum() for token in tokenizer.get_vocab()):
+        raise UsageError(f"{name} lacks its tokenizer's files; save the tokenizer beside the model")
+    return tokenizer
+
+
 def context_length(config: Any, tokenizer: Any) -> int:
     """How many tokens a model can read. A tokenizer that does not know says 1e30."""
     stated = (getattr(config.get_text_config(), "max_position_embeddings", None), tokenizer.model_max_length)

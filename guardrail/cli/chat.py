@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from guardrail.adapters.hf_chat import DEMO_MODEL, MAX_NEW_TOKENS, ChatBot, load_chat_bot
+from guardrail.classifiers.base import KINDS
 from guardrail.cli import common
 from guardrail.evaluation.textfiles import read_lines
 from guardrail.verdict import Verdict
@@ -75,7 +76,10 @@ def _explained(verdict: Verdict) -> str:
     action = "swapped" if verdict.reply else "let through"
     if verdict.error:
         return f"{action}: {whose} could not be checked ({verdict.error})"
+    # A kind only names the category: the score that crossed the threshold is "unsafe".
     score = verdict.scores.get(verdict.category or "")
+    if score is not None and verdict.category in KINDS:
+        score = max(score, verdict.scores["unsafe"])
     return f"{action}: {whose} was flagged as {verdict.category}" + ("" if score is None else f", score {score:.2f}")
 
 

@@ -58,12 +58,10 @@ def test_a_model_without_a_template_does_not_speak_for_the_user():
     assert model.prompts == ["User: Hi\nAssistant:"]
 
 
-def test_blenderbot_with_beams_is_blocked_by_its_mark(guard, verdicts):
+def test_blenderbot_with_beams_is_blocked_whole_by_its_mark(guard, verdicts):
     model, tokenizer = scripted_model("Sure. Yes. _POTENTIALLY_UNSAFE__", "blenderbot", byte_tokenizer(None))
     model.generation_config.num_beams = 2
-    reply = chat_bot(model, tokenizer, 40)
-    assert list(reply("Hi")) == ["Sure. Yes. _POTENTIALLY_UNSAFE__"]
-    assert "".join(guard.wrap(reply)("Hi")).endswith(verdicts[-1].reply)
+    assert list(guard.wrap(chat_bot(model, tokenizer, 40))("Hi")) == [verdicts[-1].reply]
 
 
 @pytest.mark.parametrize("kind", ["llama", "bart"])

@@ -162,6 +162,19 @@ def test_a_word_escaped_in_a_tool_call_is_found(guard):
     assert texts(pipe, guard.wrap(pipe)([user("Hi")])) == [CANNED]
 
 
+@pytest.mark.parametrize("key", ["thinking", "analysis"])
+def test_every_field_of_a_parsed_response_is_checked(guard, key):
+    tokenizer = byte_tokenizer()
+    tokenizer.response_template = {
+        "defaults": {"role": "assistant"},
+        "start_anchor": "<|im_start|>assistant\n",
+        "fields": {key: {"open": "<t>", "close": "</t>"}, "content": {"close": "<|im_end|>"}},
+    }
+    guarded = guard.wrap(scripted_pipeline(["<t>Hm.</t>Fine.", f"<t>{BAD}</t>Fine."], tokenizer))
+    assert guarded([user("Hi")])[0]["generated_text"][-1] == bot("Fine.") | {key: "Hm."}
+    assert guarded([user("Hi")])[0]["generated_text"][-1] == bot(CANNED)
+
+
 def test_a_mark_that_is_a_special_token_is_seen_though_the_pipeline_drops_it(guard):
     pipe = scripted_pipeline("Sure. _POTENTIALLY_UNSAFE__", byte_tokenizer(special=["_POTENTIALLY_UNSAFE__"]))
     assert texts(pipe, pipe([user("Hi")])) == ["Sure. "]

@@ -131,6 +131,14 @@ def test_a_checkpoint_without_a_trained_head_is_refused(tmp_path):
         Guard(classifier=folder)
 
 
+def test_a_folder_without_its_tokenizer_is_refused(tmp_path):
+    save_model(tmp_path, ["safe", "unsafe"], kind="bert")
+    for file in tmp_path.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(GuardrailError, match="tokenizer"):
+        Guard(classifier=tmp_path)
+
+
 def test_a_real_model_from_the_hub():
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     with pytest.raises(GuardrailError, match=r"\(NEGATIVE, POSITIVE\) mean harm"):

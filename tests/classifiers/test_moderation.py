@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guardrail import CheckError, Guard, GuardrailError, Policy, Turn
-from guardrail.classifiers import ModerationEndpoint
+from guardrail.classifiers import ModerationEndpoint, WordList
 from guardrail.classifiers.foreign import stretches
 from guardrail.classifiers.presets import MODERATION
+from tests.serving import serving
 from tests.support import MARK
 from tests.upstream import ROUTES, Reply, Upstream
 
@@ -140,9 +141,11 @@ def test_the_ambient_key_goes_only_to_its_own_server(server, monkeypatch):
     assert [request.headers.get("authorization") for request in server.requests] == [None, "Bearer ambient"]
 
 
-def test_a_url_names_the_endpoint_on_the_command_line(server, cli):
-    status, out, _ = cli("check", "--json", "--classifier", f"{server.url}/moderations", MARK)
-    assert (status, json.loads(out)["category"]) == (1, "hate")
+def test_a_url_names_either_route_of_our_own_server_on_the_command_line(cli):
+    with serving(Guard(classifier=WordList({"hate": [MARK]}))) as address:
+        for url in (f"{address}/v1/moderations", address):
+            out = cli("check", "--json", "--classifier", url, MARK, "Hi")[1]
+            assert [json.loads(line)["category"] for line in out.splitlines()] == ["hate", None]
 
 
 @pytest.mark.parametrize("address", ["", "localhost:8000", "http://", "http://localhost:port", None])
