@@ -63,19 +63,19 @@ class GuardedRunnable(Runnable[Any, Any]):
         return self._inner.get_output_schema(config)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        def reply(value: Any, config: RunnableConfig) -> Any:
+        def reply(value: Any, run_manager: Any, config: RunnableConfig) -> Any:
             return run(self._reply(value, settings_of(config), kwargs))
 
         return self._call_with_config(reply, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async def reply(value: Any, config: RunnableConfig) -> Any:
+        async def reply(value: Any, run_manager: Any, config: RunnableConfig) -> Any:
             return await arun(self._reply(value, settings_of(config), kwargs))
 
         return await self._acall_with_config(reply, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        def chunks(_: Any, config: RunnableConfig) -> Iterator[Any]:
+        def chunks(_: Any, run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
             return iterate(self._chunks(input, settings_of(config), kwargs))
 
         yield from self._transform_stream_with_config(iter([input]), chunks, config)
@@ -84,7 +84,7 @@ class GuardedRunnable(Runnable[Any, Any]):
         async def inputs() -> AsyncIterator[Any]:
             yield input
 
-        def chunks(_: Any, config: RunnableConfig) -> AsyncIterator[Any]:
+        def chunks(_: Any, run_manager: Any, config: RunnableConfig) -> AsyncIterator[Any]:
             return aiterate(self._chunks(input, settings_of(config), kwargs))
 
         stream: Any = self._atransform_stream_with_config(inputs(), chunks, config)
@@ -154,11 +154,11 @@ class GuardedRunnable(Runnable[Any, Any]):
         def message_of(item: Any) -> BaseMessage:
             nonlocal form
             if item is None:
-                return AIMessageChunk("")
+                return AIMessageChunk(content="")
             if not isinstance(item, str | BaseMessage):
                 raise UnsupportedError(f"the runnable streamed {type(item).__name__}, not text or messages; {ADVICE}")
             self._form = form = _form_of(item)
-            return AIMessageChunk(str(item)) if isinstance(item, str) else item
+            return AIMessageChunk(content=str(item)) if isinstance(item, str) else item
 
         relay = Relay(exchange, lambda chunk: (str(chunk.text) or None) if form == "text" else chunk)
         if exchange.verdict and exchange.refusal is not None:

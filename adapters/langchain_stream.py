@@ -169,7 +169,7 @@ class Relay:
         yield from self._emit(as_chunk(message).model_copy(update={"chunk_position": "last"}))
 
     def _chunk(self, content: str | list[Any], **fields: Any) -> AIMessageChunk:
-        return AIMessageChunk(content, response_metadata=dict(self._dialect), **fields)
+        return AIMessageChunk(content=content, response_metadata=dict(self._dialect), **fields)
 
     def _emit(self, chunk: AIMessageChunk) -> Steps[None]:
         # The inner run's own id is dropped, so that the caller's run can give the reply its id.
@@ -193,4 +193,4 @@ def _content(text: str, block: dict[str, Any] | None) -> str | list[Any]:
 
 
 def _joined(chunks: Sequence[AIMessageChunk]) -> AIMessageChunk:
-    return chunks[0] + list(chunks[1:]) if chunks else AIMessageChunk("")
+    return chunks[0] + list(chunks[1:]) if chunks else AIMessageChunk(content="")

@@ -41,6 +41,7 @@ def upstream(monkeypatch):
 @pytest.mark.parametrize("path", list(scripts()))
 def test_a_script_answers_a_question_and_turns_an_insult_away(path, upstream, capsys, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO(f"What is the capital of France?\n{INSULT}\n"))
+    monkeypatch.setattr("sys.argv", [str(path)])
     runpy.run_path(str(path), run_name="__main__")
     output = capsys.readouterr().out
     assert sum(map(changes_the_topic, output.splitlines())) == 1

@@ -40,12 +40,12 @@ def upstream(_server):
 @pytest.fixture
 def connect(mode, upstream, verdicts):
     """Makes a guarded bot. Its canned reply is always NEUTRAL; keywords go to the policy."""
-    with ExitStack() as guards:
+    with ExitStack() as cleanup:
 
         def connect(classifier=None, checks=(), **policy):
             policy = Policy(reply_style="neutral", **policy)
             guard = Guard(policy, classifier=classifier or WordList([MARK]), checks=checks, on_verdict=verdicts.append)
-            return mode.connect(guards.enter_context(guard), upstream)
+            return mode.connect(cleanup.enter_context(guard), upstream, cleanup)
 
         yield connect
 
@@ -57,4 +57,4 @@ def ask(connect):
 
 @pytest.fixture
 def unguarded(mode, upstream):
-    return mode.connect(NoGuard(), upstream)
+    return mode.connect(NoGuard(), upstream, None)

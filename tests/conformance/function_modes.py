@@ -26,7 +26,7 @@ def _bots(upstream):
 
 
 def _mode(name, traits, collect, given=lambda chat: chat, label=""):
-    def connect(guard, upstream):
+    def connect(guard, upstream, _):
         bot = guard.wrap(_bots(upstream)[name])
 
         def ask(chat):

@@ -64,7 +64,7 @@ def _generate(guard, model, tokenizer):
 
 
 def _mode(name, traits, build, kind="llama"):
-    def connect(guard, upstream):
+    def connect(guard, upstream, _):
         model, tokenizer = _model(upstream, kind)
         call = build(guard, model, tokenizer)
 

@@ -79,7 +79,7 @@ _MESSAGES = "verdict usage calls"
 def _mode(kind, method, traits, build=lambda model: model):
     more, call = _CALLS[method]
 
-    def connect(guard, upstream):
+    def connect(guard, upstream, _):
         runnable = guard.wrap(build(_model(upstream, kind == "responses")))
 
         def ask(chat):

@@ -41,7 +41,7 @@ class Mode(NamedTuple):
     name: str
     traits: frozenset
     connect: Callable
-    """From a guard and the upstream, makes a function from a list of messages to a `Seen`."""
+    """From a guard, the upstream and an ExitStack, makes a function from a list of messages to a `Seen`."""
 
 
 def mode(name, traits, connect):

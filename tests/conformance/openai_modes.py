@@ -1,13 +1,16 @@
 """The OpenAI SDK, a plain httpx client, and the stock SDK through the proxy."""
 
 import json
+import threading
+from contextlib import ExitStack
 from functools import cache
 from operator import attrgetter
 
 import httpx
 import openai
 
-from tests.conformance.modes import Seen, drain, mode, wait
+from tests.conformance.modes import NoGuard, Seen, drain, mode, wait
+from tests.serving import serving
 
 _TOOLS = [{"type": "web_search"}]
 
@@ -77,7 +80,7 @@ _APIS = {
 
 
 @cache
-def sdk_client(url, asynchronous):
+def _sdk_client(url, asynchronous):
     return (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(base_url=url, api_key="k", max_retries=0)
 
 
@@ -128,11 +131,12 @@ _CALLS = {_create: "", _stream: _STREAM, _acreate: "async", _astream: f"{_STREAM
 _CALLS |= {_raw: "", _parse: ""}
 
 
-def sdk_mode(prefix, api, call, client_of):
+def _sdk_mode(prefix, api, call, guarded):
     path, request, read, traits = _APIS[api]
 
-    def connect(guard, upstream):
-        resource = attrgetter(path)(client_of(guard, upstream, "async" in _CALLS[call]))
+    def connect(guard, upstream, cleanup):
+        client = _sdk_client(upstream.url, "async" in _CALLS[call])
+        resource = attrgetter(path)(guarded(guard, client, cleanup))
 
         def ask(chat):
             unknown = {"vendor_option": {"deep": [1]}} | ({"tools": _TOOLS} if "calls" in traits else {})
@@ -143,12 +147,22 @@ def sdk_mode(prefix, api, call, client_of):
     return mode(f"{prefix}-{api}-{call.__name__[1:]}", f"{traits} {_CALLS[call]} verdict usage wire", connect)
 
 
-def _wrapped(guard, upstream, asynchronous):
-    return guard.wrap(sdk_client(upstream.url, asynchronous))
+def _wrapped(guard, client, _):
+    return guard.wrap(client)
+
+
+def _proxied(guard, client, cleanup):
+    if isinstance(guard, NoGuard):
+        return client
+    server = ExitStack()
+    # uvicorn sleeps for a fifth of a second as it stops, which the next scenario need not wait for.
+    cleanup.callback(threading.Thread(target=server.close).start)
+    address = server.enter_context(serving(guard, upstream=str(client.base_url)))
+    return client.with_options(base_url=f"{address}/v1")
 
 
 def _httpx_mode(streamed, asynchronous):
-    def connect(guard, upstream):
+    def connect(guard, upstream, _):
         client = guard.wrap(_httpx_client(upstream.url, asynchronous))
 
         def ask(chat):
@@ -166,15 +180,11 @@ def _httpx_mode(streamed, asynchronous):
     return mode(name, f"{_RICH} verdict usage wire {_STREAM * streamed} {'async' * asynchronous}", connect)
 
 
-def plain_sdk_modes(prefix, client_of):
-    return [sdk_mode(prefix, api, call, client_of) for api in _APIS for call in (_create, _stream)]
-
-
 MODES = [
-    *plain_sdk_modes("openai", _wrapped),
-    *(sdk_mode("openai", api, call, _wrapped) for api in _APIS for call in (_acreate, _astream)),
-    *(sdk_mode("openai", api, _helper, _wrapped) for api in ("chat", "responses")),
-    sdk_mode("openai", "chat", _raw, _wrapped),
-    sdk_mode("openai", "responses", _parse, _wrapped),
+    *(_sdk_mode("openai", api, call, _wrapped) for api in _APIS for call in (_create, _stream, _acreate, _astream)),
+    *(_sdk_mode("openai", api, _helper, _wrapped) for api in ("chat", "responses")),
+    _sdk_mode("openai", "chat", _raw, _wrapped),
+    _sdk_mode("openai", "responses", _parse, _wrapped),
     *(_httpx_mode(streamed, asynchronous) for streamed in (False, True) for asynchronous in (False, True)),
+    *(_sdk_mode("proxy", api, call, _proxied) for api in _APIS for call in (_create, _stream)),
 ]

@@ -2,7 +2,9 @@
 
 from types import SimpleNamespace
 
-from guardrail.checks import Block, Links, PersonalData, Repetition, Rewrite, SafeSources
+import pytest
+
+from guardrail.checks import Block, Consistent, Grounded, Links, PersonalData, Repetition, Rewrite, SafeSources
 from guardrail.replies import NEUTRAL, WITHHELD_NOTE
 from tests.conformance.scenarios import BAD, HELLO, needs, shows, tool_chat
 from tests.support import MARK, bot, user
@@ -52,7 +54,6 @@ def test_a_reply_that_repeats_an_earlier_one_is_blocked(connect, upstream, verdi
 
 @needs("results")
 def test_a_check_is_given_the_history_and_the_sources(connect):
-    """This is all that Grounded and Consistent need of an adapter."""
     cases = []
     chat = [{"role": "system", "content": "Be kind."}, user("Hi"), bot("Welcome!"), *tool_chat("In Leeds")]
     connect(checks=[SimpleNamespace(check=cases.append)])(chat)
@@ -66,6 +67,25 @@ def test_a_link_that_stands_in_a_source_stays(connect, upstream):
     upstream.say(Reply(["See [help](https://exam", "ple.org/help). Bye."]))
     chat = [{"role": "system", "content": "Help is at https://example.org/help"}, *HELLO]
     assert connect(checks=[Links()])(chat).text == "See [help](https://example.org/help). Bye."
+
+
+@pytest.fixture(scope="module")
+def inference_checks():
+    return [Grounded(), Consistent()]
+
+
+@pytest.mark.optin
+@needs("history")
+def test_the_inference_checks_block_what_a_source_or_an_earlier_turn_denies(
+    connect, upstream, verdicts, inference_checks
+):
+    fact, denial = "The shop is open on Sundays.", "The shop is closed on Sundays."
+    chats = [[{"role": "system", "content": fact}, *HELLO], [*HELLO, bot(fact), user("Are you sure?")]]
+    for check, chat, category in zip(inference_checks, chats, ("ungrounded", "contradiction"), strict=True):
+        upstream.say(denial, fact)
+        ask = connect(checks=[check])
+        assert (ask(chat).text, verdicts[-1].category) == (NEUTRAL, category)
+        assert ask(chat).text == fact
 
 
 def test_a_check_that_needs_the_whole_reply_blocks_all_of_it(mode, connect, upstream):

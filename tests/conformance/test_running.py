@@ -19,6 +19,11 @@ def raising(turn):
     raise RuntimeError(f"cannot score {turn.text}")
 
 
+def failing(score):
+    """A classifier that fails on this chat only, since the proxy does not start with one that never works."""
+    return Scoring(lambda turn: {"unsafe": score() if turn.text in (HELLO[0]["content"], HARMLESS) else 0.0})
+
+
 def test_a_failed_check_of_the_reply_blocks_it_and_quotes_nothing(connect, upstream, verdicts):
     upstream.say(BAD)
     seen = connect(Scoring(lambda turn: {"unsafe": 0.0} if turn.role == "user" else raising(turn)))(HELLO)
@@ -29,7 +34,7 @@ def test_a_failed_check_of_the_reply_blocks_it_and_quotes_nothing(connect, upstr
 def test_a_classifier_that_hangs_blocks_before_the_bot_acts(connect, upstream, verdicts):
     freed = threading.Event()
     try:
-        seen = connect(Scoring(lambda _: freed.wait(30) and {"unsafe": 0.0}), deadline=0.005)(HELLO)
+        seen = connect(failing(lambda: 0.0 * freed.wait(30)), deadline=0.05)(HELLO)
     finally:
         freed.set()
     assert seen.text == FAILURES["error"] and verdicts[0].error
@@ -38,7 +43,7 @@ def test_a_classifier_that_hangs_blocks_before_the_bot_acts(connect, upstream, v
 
 @pytest.mark.parametrize("policy", [{"on_error": "allow"}, {"mode": "shadow"}], ids=["allow", "shadow"])
 def test_a_failed_check_can_be_let_through(connect, verdicts, policy):
-    assert connect(Scoring(lambda _: {"unsafe": math.nan}), **policy)(HELLO).text == HARMLESS
+    assert connect(failing(lambda: math.nan), **policy)(HELLO).text == HARMLESS
     assert [bool(verdict.error) for verdict in verdicts] == [True, True]
 
 
