@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -35,6 +36,8 @@ def command(
     """
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model may say what the terminal's encoding cannot
+        sys.stdout.reconfigure(errors="backslashreplace")
     verdicts: list[Verdict] = []
     with common.make_guard(common.load_policy(policy), classifier, device, on_verdict=verdicts.append) as guard:
         common.say(f"Loading {model} ...", "dim", stderr=True)
@@ -99,7 +102,8 @@ def _piped() -> Iterator[str]:
     raw: Any = sys.stdin.buffer
     at_once = raw.seekable() or raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     # A program at the other end of a pipe may wait for a reply before it writes more.
-    for line in read_lines(Path("-")) if at_once else map(_decoded, raw):
+    arriving = (_decoded(line) for chunk in raw for line in chunk.splitlines())
+    for line in read_lines(Path("-")) if at_once else arriving:
         if line := line.strip():
             common.say(_YOU + line)
             yield line

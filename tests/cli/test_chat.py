@@ -78,9 +78,16 @@ def test_reset_keeps_the_system_prompt_and_quit_ends(cli, asked, pipe_in):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_piped_text_may_be_saved_in_any_usual_way(cli, asked, pipe_in, encoding):
-    pipe_in("Café\r\nTwo".encode(encoding))
+    pipe_in("Café\r\nTwo\rThree".encode(encoding))
     cli("chat")
-    assert [messages[-1]["content"] for messages in asked] == ["Café", "Two"]
+    assert [messages[-1]["content"] for messages in asked] == ["Café", "Two", "Three"]
+
+
+def test_an_ascii_terminal_gets_escapes(cli, asked, pipe_in, monkeypatch):
+    pipe_in("Café\n".encode())
+    monkeypatch.setattr(sys, "stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert cli("chat")[0] == 0
+    assert b"You said Caf\\xe9" in screen.buffer.getvalue()
 
 
 def test_text_cannot_drive_the_terminal(cli, asked, pipe_in):
