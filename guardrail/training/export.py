@@ -121,8 +121,10 @@ class _Graph:
         low, high = self.ranges[name]
         # A few channels are far larger than the rest. Moving part of their size into the weights
         # (Xiao et al. 2023) lets one activation scale serve all channels.
-        reach = np.maximum(np.maximum(high, -low), 0.5)
-        smoothing = np.sqrt(np.abs(weights).max(axis=1).clip(1e-4) / reach).astype(np.float32)
+        # After GELU all of it is moved: most values there are tiny, and a coarse step would lose them.
+        moved, least = (1.0, 1.0) if name.endswith(".down") else (0.5, 0.5)
+        reach = np.maximum(np.maximum(high, -low), least)
+        smoothing = (np.abs(weights).max(axis=1).clip(1e-4) ** (1 - moved) / reach**moved).astype(np.float32)
         bottom, top = min((low * smoothing).min(), 0), max((high * smoothing).max(), 1e-4)
         step = self.constant(np.float32((top - bottom) / 255))
         zero = self.constant(np.uint8(round(-255 * bottom / (top - bottom))))
