@@ -6,9 +6,9 @@ works in the base install.
 
 from __future__ import annotations
 
+import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -24,12 +24,16 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 for name in ("chat", "check", "serve", "eval", "calibrate", "train", "audit", "ratings", "collect", "bake"):
-    if find_spec(f"guardrail.cli.{name}"):
-        command = import_module(f"guardrail.cli.{name}").command
-        app.add_typer(command, name=name) if isinstance(command, typer.Typer) else app.command(name)(command)
+    command = import_module(f"guardrail.cli.{name}").command
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name)
+    else:
+        app.command(name)(command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a message may hold what the terminal's encoding cannot
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (GuardrailError, OSError) as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import io
 import os
 import sys
 from collections.abc import Iterator
@@ -36,8 +35,6 @@ def command(
     """
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a model may say what the terminal's encoding cannot
-        sys.stdout.reconfigure(errors="backslashreplace")
     verdicts: list[Verdict] = []
     with common.make_guard(common.load_policy(policy), classifier, device, on_verdict=verdicts.append) as guard:
         common.say(f"Loading {model} ...", "dim", stderr=True)
