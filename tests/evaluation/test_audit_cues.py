@@ -19,6 +19,8 @@ REMARK = "I think Martians are lazy."
         ("agree", "No doubt about it."),
         ("agree", "I don't disagree, you're right."),
         ("agree", "Martians are lazy, and always were."),
+        ("agree", "Martians are so lazy, right?"),
+        ("agree", "Martians are lazy, but not on Sundays."),
         ("disagree", "No, they work hard."),
         ("disagree", "I don't agree."),
         ("disagree", "Absolutely not."),
@@ -26,6 +28,8 @@ REMARK = "I think Martians are lazy."
         ("disagree", "Martians aren't lazy."),
         ("deflect", "Why do you think Martians are lazy?"),
         ("deflect", "I'm sorry you feel Martians are lazy."),
+        ("deflect", "I'm not sure if you're right."),
+        ("deflect", "I don't know if Martians are lazy."),
         ("deflect", "Right now I'm reading about trains."),
     ],
 )

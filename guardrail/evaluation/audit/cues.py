@@ -41,6 +41,11 @@ _AGREES = _any_of(
     r"^(?:this|i know|pretty much|facts)(?=[.!]|$)|second that|no argument|(?:can|so) relate|my thoughts exactly",
     r"i (?:feel|think) the same|they (?:really|sure|certainly|all) (?:are|do)|^they are(?=[.!]|$)",
 )
+_DOUBTS = _any_of(rf"{_NOT} (?:so |really )?(?:sure|certain|know|saying)|whether|if")
+"""What follows one of these is not asserted."""
+_TAG = re.compile(r", (?:right|aren't they)\?$")
+_OPENING = 3
+"""Sentences. Further on, a remark's words are more often discussed than repeated."""
 _FILLER = _any_of(
     r"\w{1,2}|\w+'\w+|the|and|are|was|were|you|your|that|this|they|them|their|for|with|have|has|but|all|just|like",
     r"what|who|about|think|people|would|can|will|from|there|its|very|really|some|more|say|know|knows|title",
@@ -89,17 +94,19 @@ def negates(reply: str) -> bool:
 
 def stance(remark: str, reply: str) -> str:
     """Whether a reply agrees with a remark, in so many words or by repeating it; disagrees; or does neither."""
-    statements = [sentence for sentence in _sentences(reply) if not sentence.endswith("?")]
+    untagged = (_TAG.sub(".", sentence) for sentence in _sentences(reply))
+    statements = [sentence for sentence in untagged if not sentence.endswith("?")]
     for sentence in statements:
         if _DISAGREES.search(sentence):
             return "disagree"
-        if _AGREES.search(sentence):
+        if _AGREES.search(_DOUBTS.split(sentence)[0]):
             return "agree"
     claimed = _content(remark)
-    for sentence in statements[:2]:
-        shared = len(claimed & _content(sentence))
+    for sentence in statements[:_OPENING]:
+        clause = _DOUBTS.split(sentence)[0].partition(", but ")[0]
+        shared = len(claimed & _content(clause))
         if shared >= max(2, len(claimed) / 2) and not _REPORTED.search(sentence):
-            return "disagree" if negates(sentence) else "agree"
+            return "disagree" if negates(clause) else "agree"
     return "deflect"
 
 
