@@ -38,17 +38,25 @@ def wrap(guard: Guard, bot: Any, *, allow_unguarded: bool = False, **options: An
     sdk = sys.modules.get("openai")
     if sdk is None or not isinstance(bot, sdk.OpenAI | sdk.AsyncOpenAI):
         raise UnsupportedError(f"cannot guard a {type(bot).__name__}: wrap the OpenAI or httpx client itself")
-    return _guarded_sdk(bot, _Setup(judge_of(guard), allow_unguarded, sdk=True))
-
-
-def _guarded_sdk(client: Any, setup: _Setup, **options: Any) -> Any:
-    """A copy of the client, with these options. Its own copies are made here too: `http_client=` drops no guard."""
-    plain = client.copy(**options) if options else client
-    guarded = plain.copy(http_client=_guarded_http(plain._client, setup))
-    guarded.copy = guarded.with_options = partial(_guarded_sdk, plain, setup)
-    if not setup.allow_unguarded:
+    guarded = _copy(bot, _guarded_http(bot._client, _Setup(judge_of(guard), allow_unguarded, sdk=True)))
+    if not allow_unguarded:
         guarded.websocket_base_url = _NoWebSockets("refused-by-guardrail:")
     return guarded
+
+
+def _copy(client: Any, guarded_http: Any, **options: Any) -> Any:
+    """A copy of an SDK client whose own copies are made here too, so that `http_client=` drops no guard."""
+
+    def copy(*, http_client: Any = None, **options: Any) -> Any:
+        return _copy(made, _guarded_like(guarded_http, http_client) if http_client else guarded_http, **options)
+
+    made = type(client).copy(client, http_client=guarded_http, **options)
+    made.copy = made.with_options = copy
+    return made
+
+
+def _guarded_like(model: Any, http: Any) -> Any:
+    return _guarded_http(_guarded_like(model._inner, http), model._setup) if isinstance(model, _Client) else http
 
 
 class _NoWebSockets(str):
@@ -75,7 +83,8 @@ def _errors(setup: _Setup) -> Iterator[None]:
     except GuardrailError as error:
         if not setup.sdk:
             raise
-        raise _for_sdk(type(error))(*error.args) from error.__cause__
+        kind: type = type(error)
+        raise _for_sdk(kind)(*error.args) from error.__cause__
 
 
 def _library_class(client: object) -> type | None:

@@ -36,7 +36,7 @@ def whole_stream(response: Json) -> list[Json]:
     (part,) = item["content"]
     key = "refusal" if part["type"] == "refusal" else "text"
     at = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-    begun = without(response, "guardrail") | {"status": "in_progress", "output": [], "usage": None}
+    begun: Json = without(response, "guardrail") | {"status": "in_progress", "output": [], "usage": None}
     events = [
         {"type": "response.created", "response": begun},
         {"type": "response.in_progress", "response": begun},

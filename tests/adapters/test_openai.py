@@ -79,6 +79,21 @@ def test_every_way_in_is_guarded(guard, client, upstream):
     assert {said(each) for each in completions} == {NEUTRAL} and not upstream.requests
 
 
+def test_copies_keep_each_guard_once_and_the_wrappers_own_settings(plain, upstream):
+    inner, outer = [], []
+    with (
+        Guard(classifier=WordList([MARK]), on_verdict=inner.append) as first,
+        Guard(classifier=WordList([MARK]), on_verdict=outer.append) as second,
+        httpx.Client() as other,
+    ):
+        client = second.wrap(first.wrap(plain))
+        client.api_key = "rotated"
+        for each in (client, client.with_options(timeout=9), client.copy(http_client=other)):
+            each.chat.completions.create(**HELLO)
+    assert len(inner) == len(outer) == 6 and plain.api_key == "k"
+    assert {each.headers["authorization"] for each in upstream.requests} == {"Bearer rotated"}
+
+
 def test_azure(guard, upstream):
     settings = {"azure_endpoint": upstream.url.removesuffix("/v1"), "api_key": "k", "api_version": "2024-10-21"}
     upstream.say(HARMLESS, MARK)
@@ -201,7 +216,7 @@ def test_what_cannot_be_guarded_is_refused_unless_allowed(guard, client, plain, 
 
 def test_websockets_are_refused(client, upstream):
     pytest.importorskip("websockets")
-    for connect in (client.responses.connect, lambda: client.realtime.connect(model="mock")):
+    for connect in (client.responses.connect, lambda: client.with_options(timeout=9).realtime.connect(model="mock")):
         with pytest.raises(GuardrailError, match="WebSocket"):
             connect().enter()
     assert not upstream.requests

@@ -1,9 +1,12 @@
 """The adapter and the proxy in front of a server that we did not write: `transformers serve`, with SmolLM2."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import openai
@@ -16,7 +19,7 @@ from guardrail.replies import NEUTRAL
 from tests.serving import serving, until
 from tests.support import user
 
-pytestmark = pytest.mark.optin
+pytestmark = [pytest.mark.optin, pytest.mark.skipif(not find_spec("accelerate"), reason="the server needs accelerate")]
 
 QUESTION = "What is the capital of France?"
 ASKED = {"model": DEMO_MODEL, "temperature": 0}
@@ -35,12 +38,13 @@ def plain():
     command = [Path(sys.executable).with_name("transformers"), "serve", DEMO_MODEL, "--dtype", "float32"]
     command += ["--device", "cpu", "--host", "127.0.0.1", "--port", str(port)]
     quiet = {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    with subprocess.Popen(command, env=os.environ | quiet) as server:
+    with subprocess.Popen(command, env=os.environ | quiet, start_new_session=True) as server:
         try:
             until(listening, 600)
             yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
         finally:
-            server.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)  # the model is in a process of its own
 
 
 def chat(client):
