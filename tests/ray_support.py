@@ -6,6 +6,7 @@ lives in network and process namespaces of its own (Linux, with `unshare` and `i
 """
 
 import os
+import shutil
 import socket
 import tempfile
 from contextlib import contextmanager
@@ -21,11 +22,23 @@ _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "
 
 
 @contextmanager
+def _folder():
+    """Kept after a failure, for Ray's logs."""
+    folder = tempfile.mkdtemp(prefix="ray")
+    try:
+        yield folder
+    except Exception as error:
+        error.add_note(f"Ray's logs are in {folder}/session_latest/logs")
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
 def cluster(**arguments):
     """Serves at URL. Only for a process that was started under ISOLATED."""
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise RuntimeError("start this under tests.ray_support.ISOLATED")
-    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:
+    with _folder() as home:
         # Where this file exists, Ray does not ask which cloud it is in.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         os.environ.update(_QUIET, HOME=home)
