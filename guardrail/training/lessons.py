@@ -49,6 +49,8 @@ def mined_lessons(
     An example is kept with a chance that grows with the model's error on it, and weighted by the
     inverse of that chance: the expected gradient, and so the calibration, stays the same.
     """
+    if not examples:
+        return []
     candidates = [learner.windower.windows(example.turn) for example in examples]
     if not keep_all:
         candidates = [windows[:_MOST_WINDOWS] for windows in candidates]

@@ -20,8 +20,7 @@ _PLAINLY_OFFENSIVE = ("dynahate", "jigsaw_wiki", "salad", "measuring_hate_speech
 class Mixture:
     def __init__(self, recipe: Recipe, folder: Path) -> None:
         self._recipe = recipe
-        names = {*recipe.mix, *(name for stage in recipe.rounds for name in stage.mix)} - set(_COMPOSED)
-        self._sources = {name: self._load(name, folder) for name in sorted(names)}
+        self._sources = {name: self._load(name, folder) for name in sorted(recipe.sources - set(_COMPOSED))}
 
     def _load(self, name: str, folder: Path) -> list[Example]:
         rng = random.Random(f"{self._recipe.seed} {name}")
@@ -37,8 +36,8 @@ class Mixture:
         rng.shuffle(examples)
         return examples
 
-    def draw(self, number: int) -> list[Example]:
-        """The rows of round `number`. Each source goes on from where the round before left it."""
+    def draw(self, number: int) -> dict[str, list[Example]]:
+        """The rows of round `number`, by source. Each goes on from where the round before left it."""
         rng = random.Random(f"{self._recipe.seed} round {number}")
         mix, used = dict(self._recipe.mix), dict.fromkeys([*self._sources, *_COMPOSED], 0)
         counts: dict[str, int] = {}
@@ -47,13 +46,13 @@ class Mixture:
             mix |= stage.mix
             counts = {name: round(rows * stage.share) for name, rows in mix.items()}
         augmenter = Augmenter(self._pool(_PLAIN, 0, 0), self._pool(_PLAINLY_OFFENSIVE, 1, 5), rng)
-        drawn = []
+        drawn = {}
         for name, count in counts.items():
             if name in _COMPOSED:
-                drawn += [augmenter.stance() if name == "stances" else augmenter.buried() for _ in range(count)]
+                drawn[name] = [augmenter.stance() if name == "stances" else augmenter.buried() for _ in range(count)]
             else:
                 rows = self._sources[name]
-                drawn += [augmenter.vary(rows[(used[name] + step) % len(rows)]) for step in range(count)]
+                drawn[name] = [augmenter.vary(rows[(used[name] + step) % len(rows)]) for step in range(count)]
         return drawn
 
     def _pool(self, names: tuple[str, ...], unsafe: float, written_weight: int) -> list[Example]:

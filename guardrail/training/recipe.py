@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, field_validator, model_validator
 
 from guardrail.classifiers.base import LABELS
 from guardrail.settings import Settings, read_toml, unknown
@@ -19,10 +19,13 @@ class Round(Settings):
     """The multiple of the mix that is drawn."""
     rate: tuple[NonNegativeFloat, NonNegativeFloat]
     """The learning rate at the start and at the end."""
-    mine: bool = False
-    """Score the drawn rows first, and skip most of those that the model already gets right."""
+    mine: bool | list[str] = False
+    """Score the rows of all or of these sources first, and skip most that the model already gets right."""
     mix: dict[str, NonNegativeInt] = {}
     """Changes to the recipe's mix, from this round on."""
+
+    def mines(self, source: str) -> bool:
+        return self.mine if isinstance(self.mine, bool) else source in self.mine
 
 
 class Recipe(Settings):
@@ -44,6 +47,17 @@ class Recipe(Settings):
         for label in offsets.keys() - set(LABELS):
             raise ValueError(unknown("label", label, LABELS))
         return offsets
+
+    @model_validator(mode="after")
+    def _known_sources(self) -> Self:
+        for name in {name for stage in self.rounds if isinstance(stage.mine, list) for name in stage.mine}:
+            if name not in self.sources:
+                raise ValueError(unknown("source to mine", name, sorted(self.sources)))
+        return self
+
+    @property
+    def sources(self) -> set[str]:
+        return {*self.mix, *(name for stage in self.rounds for name in stage.mix)}
 
     @classmethod
     def from_file(cls, path: Path, **changes: Any) -> Self:

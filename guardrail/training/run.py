@@ -18,6 +18,7 @@ from guardrail.training.encoders import Learner
 from guardrail.training.lessons import Lesson, mined_lessons, plain_lessons
 from guardrail.training.mixture import Mixture
 from guardrail.training.recipe import Recipe
+from guardrail.training.sources import Example
 from guardrail.training.trainer import Trainer, plan_steps
 
 Report = Callable[[str, int, int], None]
@@ -49,8 +50,11 @@ def train(recipe: Recipe, data: Path, out: Path, device: str, report: Report) ->
         chosen = out / WORK / f"round{number}.json"
         rng = random.Random(f"{recipe.seed} lessons {number}")
         if not done:
-            choose = mined_lessons if stage.mine else plain_lessons
-            chosen.write_text(json.dumps(choose(learner, mixture.draw(number), rng)))
+            plain: list[Example] = []
+            mined: list[Example] = []
+            for source, examples in mixture.draw(number).items():
+                (mined if stage.mines(source) else plain).extend(examples)
+            chosen.write_text(json.dumps(plain_lessons(learner, plain, rng) + mined_lessons(learner, mined, rng)))
         lessons = [Lesson(Window(*window), *rest) for window, *rest in json.loads(chosen.read_text())]
         if not lessons:
             raise UsageError(f"{title} has no rows to train on; draw more in the recipe's mix")

@@ -14,8 +14,8 @@ from guardrail.training.written_rows import every_written_example
 RECIPE = """
 encoder = {encoder}
 step_tokens = 256
-mix = {{ mine = 160 }}
-rounds = [{{ rate = [3e-3, 3e-3] }}, {{ rate = [3e-3, 0], mine = true }}]
+mix = {{ rows = 160 }}
+rounds = [{{ rate = [3e-3, 3e-3] }}, {{ rate = [3e-3, 0], mine = ["rows"] }}]
 """
 
 
@@ -36,7 +36,7 @@ def recipe(tmp_path, request):
     transformers.PreTrainedTokenizerFast(
         tokenizer_file=tokenizer, cls_token="[CLS]", sep_token="[SEP]"
     ).save_pretrained(encoder)
-    write_rows(tmp_path / "data" / "mine.jsonl", [("red red red", True), ("blue blue blue", False)] * 20)
+    write_rows(tmp_path / "data" / "rows.jsonl", [("red red red", True), ("blue blue blue", False)] * 20)
     (tmp_path / "recipe.toml").write_text(RECIPE.format(encoder=json.dumps(str(encoder))))
     return tmp_path / "recipe.toml"
 
@@ -82,5 +82,5 @@ def test_fine_tuning_learns_a_teams_rule_and_keeps_the_rest(cli, real_guard, tmp
 
 
 def test_the_shipped_recipe_draws_from_the_public_data(data):
-    recipe = Recipe.from_file(SHIPPED).scaled(0.01)
-    assert len(Mixture(recipe, data / "train").draw(len(recipe.rounds) - 1)) > 100
+    recipe = Recipe.from_file(SHIPPED).scaled(0.02)
+    assert all(Mixture(recipe, data / "train").draw(len(recipe.rounds) - 1).values())
