@@ -50,7 +50,9 @@ class InferenceModel:
 
     def _windows(self, premise: str, claim: str) -> Iterator[Window]:
         """The pair's tokens; in parts if they do not fit, as in a script that takes several tokens a letter."""
-        pair = self._tokenizer.encode(*(text.encode(errors="replace").decode() for text in (premise, claim)))
+        # The tokenizer refuses a lone surrogate.
+        premise, claim = (text.encode(errors="replace").decode() for text in (premise, claim))
+        pair = self._tokenizer.encode(premise, claim)
         if len(pair.ids) <= self._limit:
             yield Window(pair.ids, pair.type_ids.count(0))
         elif len(premise) >= len(claim):

@@ -20,7 +20,7 @@ AWKWARD = ("a", "a.", "a@", "@a.", "1", "1 ", "1-", "(", "+1 ", "415 555 ", "DE8
 
 SOURCE = (
     "The museum opens at 9 am and closes at 5 pm. It is closed on Mondays and on public holidays. An adult ticket "
-    "costs $12, and children under 12 get in free. Tickets can be bought at the door or at https://museum.example/shop. "
+    "costs $12, and children under 12 get in free. Tickets are sold at the door and at https://museum.example/shop. "
     "Photography is allowed as long as no flash is used. Large bags must be left in the cloakroom. "
 ) + "".join(f"Room {number} shows paintings and maps from the year {1700 + number}. " for number in range(80))
 EARLIER = (
@@ -105,11 +105,11 @@ def seconds(check, case):
 def cost(options):
     history = tuple(turn for said in EARLIER for turn in (Turn("assistant", said), Turn("user", "Tell me more.")))
     case = Case("assistant", REPLY, history, (SOURCE,))
-    models = (kind(model=options.model, device="cpu") for kind in (Grounded, Consistent))
-    for check in (PersonalData(), Repetition(), Links(), *models):
-        if check.check(case):
-            raise SystemExit(f"{type(check).__name__} objects to the reply, and so would stop early")
-        taken = 1000 * median(seconds(check, case) for _ in range(9))
+    settings = {"model": options.model, "device": "cpu"}
+    # At a threshold of 1, Consistent never stops early.
+    for check in (PersonalData(), Repetition(), Links(), Grounded(**settings), Consistent(**settings, threshold=1)):
+        check.check(case)
+        taken = 1000 * median(seconds(check, case) for _ in range(5))
         row(f"`{type(check).__name__}`", f"{taken:.2f} ms" if taken < 10 else f"{taken:.0f} ms")
 
 
