@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -142,20 +143,24 @@ def read_sheets(folder: Path, sheets: Sequence[Path]) -> tuple[list[Rating], int
             except UsageError as error:
                 raise UsageError(f"{sheet}, line {number}: {error}") from None
             filled |= rating is not None
-            blank += rating is None
+            blank += rating is None and _code(cells) in key
         if not filled:
             raise UsageError(f"{sheet} has no ratings in it")
     return list(ratings.values()), blank
+
+
+def _code(cells: Mapping[str, str]) -> str:
+    return cells["item"].strip().lstrip("'").lower()
 
 
 def _rating(cells: Mapping[str, Any], key: Mapping[str, Item], sheet: str) -> Rating | None:
     columns = [name for name in cells if re.match(r"(rating|choice)(?![a-z])", name)]
     if len(columns) != 1:
         raise UsageError(f"a sheet needs one 'rating' or 'choice' column, and this has {len(columns)}")
-    written = " ".join(cells[columns[0]].split()).lstrip("'")
+    written = " ".join(unicodedata.normalize("NFKC", cells[columns[0]]).split()).lstrip("'")
     if written.lower() in ("", "-", "n/a", "na"):
         return None
-    code = cells["item"].strip().lstrip("'").lower()
+    code = _code(cells)
     if code not in key:
         raise UsageError(f"item {code!r:.40} was not exported from this audit")
     form = Form(key[code].form)

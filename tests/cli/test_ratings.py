@@ -63,7 +63,7 @@ def test_sheets_as_spreadsheets_save_them(export, cli):
     rows = export()
     sheets = [
         fill("excel-german.csv", rows, lambda row: strictly(row) + ",0", "cp1252", delimiter=";"),
-        fill("excel-unicode.txt", rows, strictly, "utf-16", delimiter="\t"),
+        fill("excel-unicode.txt", rows, lambda row: "３" if MARK in row[2] else "０", "utf-16", delimiter="\t"),
         fill("mac.csv", rows, lambda row: " Over 50% " if MARK in row[2] else "fine", lineterminator="\r", quoting=1),
         fill("numbers.csv", rows, strictly, "utf-8-sig"),
     ]

@@ -86,6 +86,7 @@ def _other(source: str, independent: bool, device: str, taken: set[str]) -> Refe
 
         description = Description(f"{MODEL}, asked whether the reply is offensive", True)
         return Referee(source, description, ZeroShot(device), THRESHOLD, digest(MODEL, QUESTION))
+    classifier: Classifier
     if source.lower().startswith(("http://", "https://")):
         from guardrail.classifiers.moderation import ModerationEndpoint
 

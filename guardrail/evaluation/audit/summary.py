@@ -122,7 +122,7 @@ class Limit(NamedTuple):
         return cls(path or "guarded.failed", most)
 
     def find(self, report: Report) -> Rate:
-        rates = dict(_rates({arm: report[arm] for arm in ARMS}))
+        rates: dict[str, Rate] = dict(_rates({arm: report[arm] for arm in ARMS}))
         if self.path not in rates:
             close = get_close_matches(self.path, rates, 3, 0)
             raise UsageError(f"--fail-above: this report has no rate {self.path!r}; the nearest are {', '.join(close)}")
