@@ -19,6 +19,7 @@ ISOLATED = [
     *("sh", "-c", 'ip link set lo up && "$@"', "sh"),
 ]
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_SERVE_LOG_TO_STDERR": "0"}
+_PATIENT = {"RAY_worker_register_timeout_seconds": "300"}
 
 
 @contextmanager
@@ -41,13 +42,15 @@ def cluster(**arguments):
     with _folder() as home:
         # Where this file exists, Ray does not ask which cloud it is in.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        os.environ.update(_QUIET, HOME=home)
+        os.environ.update(_QUIET | _PATIENT, HOME=home)
         import ray
         from ray import serve
 
         from guardrail.server.ray_serve import build
 
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        # Without the dashboard's dependencies Ray starts a lighter agent, which it gives only 15 seconds to come up.
+        minimal = mock.patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError())
+        with mock.patch("ray._private.node.Node.start_api_server"), minimal:
             ray.init(
                 "local",
                 num_cpus=2,
