@@ -156,7 +156,9 @@ def _read(path: Path, name: Path, options: Options) -> Iterator[_Example]:
 
     def lines() -> Iterator[str]:
         nonlocal line
-        for line in read_lines(path):  # noqa: UP028 - the text is kept so that a clean example is written as it came
+        for line in read_lines(path):  # the text is kept so that a clean example is written as it came
+            if line.strip() == "[":
+                raise UsageError(f"{name} is one JSON array; write an example a line, as `jq -c '.[]'` does")
             yield line
 
     for number, record in json_records(lines(), name):

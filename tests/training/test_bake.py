@@ -152,6 +152,12 @@ def test_a_bad_line_is_named_and_the_old_output_stays(judge, tmp_path, line):
     assert out.read_text() == "old" and sorted(tmp_path.iterdir()) == [source, out]
 
 
+def test_a_json_array_is_named(judge, tmp_path):
+    (tmp_path / "in.json").write_text(json.dumps([CLEAN], indent=1))
+    with pytest.raises(UsageError, match="one JSON array"):
+        bake(judge, tmp_path / "in.json", tmp_path / "out.jsonl", Options())
+
+
 def test_a_failed_check_leaves_no_output(tmp_path):
     source = write(tmp_path / "in.jsonl", [CLEAN] * 300 + [RUDE])
     fragile = Scoring(lambda turn: {"unsafe": 0 / (MARK not in turn.text)})
