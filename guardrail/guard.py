@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, Self, TypeVar, overload
 
 from guardrail.checks.base import Check
+from guardrail.checks.inference import load_models
 from guardrail.checks.registry import build_checks
 from guardrail.classifiers.resolve import Source, resolve
 from guardrail.classifiers.scorer import Scorer
@@ -60,6 +61,7 @@ class Guard:
             max_queue=policy.max_queue,
             cache_size=policy.cache_size,
         )
+        load_models(checks, device)
         observers = [] if on_verdict is None else [lambda verdict, _: on_verdict(verdict)]
         self._judge = Judge(policy, scorer, checks, observers)
 

@@ -25,7 +25,11 @@ class Mixture:
     def _load(self, name: str, folder: Path) -> list[Example]:
         rng = random.Random(f"{self._recipe.seed} {name}")
         written = name.removeprefix("written/")
-        if written != name and (FOLDER / f"{written}.txt").is_file():
+        whole, _, side = name.rpartition("/")
+        if side in ("safe", "unsafe"):
+            labelled = (example for example in self._load(whole, folder) if "unsafe" in example.targets)
+            examples = [example for example in labelled if (example.targets["unsafe"] > 0.5) == (side == "unsafe")]
+        elif written != name and (FOLDER / f"{written}.txt").is_file():
             examples = list(written_examples(written, rng))
         elif path := next((path for path in sorted(folder.glob(f"{name}.*")) if path.is_file()), None):
             examples = [example for row in read_rows(path) if (example := label_row(name, row)).targets]

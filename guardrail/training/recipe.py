@@ -36,7 +36,10 @@ class Recipe(Settings):
     seed: int = 0
     step_tokens: int = Field(default=2048, gt=0)
     mix: dict[str, NonNegativeInt]
-    """Rows drawn a round from each source: a file in the data folder, `written/NAME`, `stances` or `buried`."""
+    """Rows drawn a round from each source: a file in the data folder, `written/NAME`, `stances` or `buried`.
+
+    `NAME/safe` and `NAME/unsafe` are one side of a file, for changing its balance.
+    """
     rounds: list[Round] = Field(min_length=1)
     offsets: dict[str, float] = {}
     """Added to the labels' logits after training, so that 0.5 is the threshold chosen on dev data."""
