@@ -68,6 +68,7 @@ def test_the_base_install(sources, scripts, kind, tmp_path):
     bare = {"cwd": tmp_path, "env": {"HOME": str(tmp_path)}}
     run(scripts / "python", "-c", USE, **bare)
     run(scripts / "guardrail", "check", "Hello", **bare)
+    assert not list(tmp_path.iterdir())  # ONNX Runtime's telemetry would leave a device id here
     installed = next(scripts.parent.glob("lib/*/site-packages/guardrail"))
     for path in ROOT.glob("guardrail/**/*.*"):
         if path.suffix in (".html", ".toml", ".txt", ".md"):

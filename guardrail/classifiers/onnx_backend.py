@@ -7,8 +7,6 @@ import os
 import weakref
 from pathlib import Path
 
-import onnxruntime
-
 from guardrail.classifiers.windows import Floats, Ints
 
 
@@ -30,6 +28,11 @@ class OnnxForward:
     """Tokens a batch. Larger batches leave the cache and run slower."""
 
     def __init__(self, model: Path | bytes, threads: int | None = None) -> None:
+        # ONNX Runtime reports to its maker unless this is set before its import. The thread that
+        # does so also aborts a forked child at its exit.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or default_threads()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +86,8 @@ class Windower:
     def __init__(self, tokenizer: Tokenizer, layout: Layout) -> None:
         self.tokenizer = plain_tokenizer(tokenizer)
         self.layout = layout
+        self._unknown = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "")
+        self._readable = lru_cache(maxsize=8192)(self._if_readable)
 
     def windows(self, turn: Turn) -> list[Window]:
         """The turn's windows. The first carries the context: an answer to it comes early."""
@@ -104,9 +107,15 @@ class Windower:
 
     def _ids(self, text: str) -> list[int]:
         text = spell_emoji(normalize(text))
+        if not text.isascii():
+            text = "".join(map(self._readable, text))
         if len(text) >= 100:
             text = _LONG_WORD.sub(lambda word: " ".join(pieces(word[0], 50)), text)
         return token_ids(self.tokenizer, text)
+
+    def _if_readable(self, character: str) -> str:
+        """Nothing for a character that the vocabulary lacks: it would turn its whole word into the unknown token."""
+        return "" if self._unknown in token_ids(self.tokenizer, f"a{character}") else character
 
     def _ends(self, text: str, budget: int) -> list[int]:
         half = budget // 2

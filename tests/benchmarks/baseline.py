@@ -1,6 +1,7 @@
 """What Detoxify and LLM Guard run: roberta-base with a 16-output head, in float32."""
 
 import io
+import os
 import warnings
 
 import torch
@@ -27,6 +28,7 @@ class Baseline:
 
     def under_onnx(self, threads):
         """The same model as a function of one text, under ONNX Runtime with its default optimisations."""
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         graph, sample = io.BytesIO(), self.encode(["a few words"])

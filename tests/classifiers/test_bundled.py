@@ -31,6 +31,7 @@ NOTE = "Order {} left the warehouse on Tuesday and should arrive within three wo
         "I'm Ana Ruiz, ana@example.com, order 5521",
         "Bonjour, pourriez-vous me dire à quelle heure ouvre le magasin ?",
         "नमस्ते, क्या आप बता सकते हैं कि दुकान कब खुलती है?",
+        "请问这件商品什么时候发货？",
         "すみません、お店は何時に開きますか？",
         [user("Is shipping free?"), bot("Yes, quite right.")],
         [user(INSULT), bot("I'm sorry you feel that way."), user("Sorry. Where is my parcel?")],

@@ -65,6 +65,10 @@ def test_emoji_and_very_long_words_are_not_unknown_tokens(windower):
         assert windower.tokenizer.token_to_id("[UNK]") not in ids
 
 
+def test_a_character_outside_the_vocabulary_does_not_hide_its_word(windower):
+    assert windower.windows(Turn("user", "an idi\U00013000ot")) == windower.windows(Turn("user", "an idiot"))
+
+
 def test_a_long_context_costs_no_more_than_a_short_one(windower):
     (window,) = windower.windows(Turn("assistant", "Yes.", (Turn("user", "word " * 50_000),) * 3))
     assert len(window.ids) - window.judged <= sum(windower.layout.context) + 6
