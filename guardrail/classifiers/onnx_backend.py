@@ -37,10 +37,13 @@ class OnnxForward:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or default_threads()
         options.log_severity_level = 3
-        # Idle threads would otherwise spin after each check, on cores that the bot needs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Idle threads would otherwise spin long after each check, on cores that the bot needs.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
         source = model if isinstance(model, bytes) else str(model)
-        self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        # On a CPU, the fused residual and norm is five times slower than the two apart.
+        self._session = onnxruntime.InferenceSession(
+            source, options, providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+        )
         if hasattr(os, "register_at_fork"):
             session = weakref.ref(self._session)
             os.register_at_fork(after_in_child=lambda: _never_free(session()))

@@ -144,7 +144,7 @@ class _Graph:
 
     def add_norm(self, name: str, left: str, right: str) -> str:
         gain, bias = self.weight(f"{name}.weight"), self.weight(f"{name}.bias")
-        return self.op("SkipLayerNormalization", left, right, gain, bias, epsilon=self.shape.epsilon, domain=_FUSED)
+        return self.op("LayerNormalization", self.op("Add", left, right), gain, bias, epsilon=self.shape.epsilon)
 
     def first(self, states: str) -> str:
         return self.op("Gather", states, self.constant([0]), axis=1)

@@ -45,6 +45,6 @@ class Baseline:
         self.model.set_attn_implementation("sdpa")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
         session = onnxruntime.InferenceSession(graph.getvalue(), options, providers=["CPUExecutionProvider"])
         return lambda text: session.run(None, {"ids": self.encode(text)["input_ids"].numpy()})
