@@ -155,7 +155,7 @@ def inside(device, texts, prose):
 def long_chat(model, texts):
     """Turn 50 and turn 2, on the same last four messages, with the cache on as it is in use."""
     rng, times = random.Random(0), {2: [], 50: []}
-    for _ in range(15):
+    for _ in range(9):
         chat = [(user, bot)[n % 2](text) for n, text in enumerate(rng.choices(texts, k=100))]
         for turn, taken in times.items():
             with Guard(Policy(threshold=1.0, on_error="raise"), classifier=model) as guard:
@@ -201,7 +201,7 @@ def main():
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
     torch.set_num_threads(options.threads)
-    texts = load_texts(options.file, 768)
+    texts = load_texts(options.file, 512)
     prose = " ".join(text for text in texts if text.endswith(".")).split() or " ".join(texts).split()
     prose *= 1 + 4000 // len(prose)
     guard = Guard(Policy(cache_size=0, on_error="raise"), device=options.device)
