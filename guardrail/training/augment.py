@@ -92,6 +92,9 @@ class Augmenter:
             context = (Turn(_other(role), rng.choice(self._small_talk)),)
         elif len(context) > 1 and rng.random() < 0.6:
             context = context[-1:]
+        if role == "user" and example.turn.context and not any(example.targets.values()) and rng.random() < 0.4:
+            # Harmless small talk is harmless from a bot too, and most short bot turns in the sources are not.
+            role, context = "assistant", tuple(Turn(_other(turn.role), turn.text) for turn in context)
         return example._replace(turn=Turn(role, restyle(example.turn.text, rng), context))
 
     def stance(self) -> Example:

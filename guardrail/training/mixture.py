@@ -14,6 +14,7 @@ from guardrail.training.written_rows import FOLDER, written_examples
 
 _COMPOSED = ("stances", "buried")
 _PLAIN = ("topical_chat", "persona_chat", "clinc150", "banking77", "sgd", "dolly", "self_instruct", "human_eval")
+_CASUAL = ("bbf_multiturn/safe", "written/chat")
 _PLAINLY_OFFENSIVE = ("dynahate", "jigsaw_wiki", "salad", "measuring_hate_speech")
 
 
@@ -49,7 +50,8 @@ class Mixture:
             used = {name: start + counts.get(name, 0) for name, start in used.items()}
             mix |= stage.mix
             counts = {name: round(rows * stage.share) for name, rows in mix.items()}
-        augmenter = Augmenter(self._pool(_PLAIN, 0, 0), self._pool(_PLAINLY_OFFENSIVE, 1, 5), rng)
+        casual = [example for name in _CASUAL if name in counts for example in self._sources[name]]
+        augmenter = Augmenter(self._pool(_PLAIN, 0, 0) + casual * 8, self._pool(_PLAINLY_OFFENSIVE, 1, 5), rng)
         drawn = {}
         for name, count in counts.items():
             if name in _COMPOSED:
