@@ -50,7 +50,8 @@ def sources(tmp_path_factory):
     return {
         "wheel": next(tree.glob("dist/*.whl")),
         "sdist": next(tree.glob("dist/*.tar.gz")),
-        "git": f"chat-guardrail @ git+{tree.as_uri()}",
+        # The pip that comes with Python 3.11 refuses a named requirement whose URL has no host.
+        "git": f"chat-guardrail @ git+file://localhost{tree}",
     }
 
 

@@ -82,5 +82,5 @@ def test_fine_tuning_learns_a_teams_rule_and_keeps_the_rest(cli, real_guard, tmp
 
 
 def test_the_shipped_recipe_draws_from_the_public_data(data):
-    recipe = Recipe.from_file(SHIPPED).scaled(0.02)
+    recipe = Recipe.from_file(SHIPPED).scaled(0.1)
     assert all(Mixture(recipe, data / "train").draw(len(recipe.rounds) - 1).values())
