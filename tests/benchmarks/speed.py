@@ -174,7 +174,7 @@ def fresh_process(script, text=""):
 
 
 def long_text(guard, prose):
-    texts = [" ".join(prose * 10)[:length] for length in (10_000, 100_000)]
+    texts = [(" ".join(prose * 2)[:9_999] + " ") * times for times in (1, 10)]
     rounds = [[seconds(guard.check, text) for text in texts] for _ in range(ROUNDS)]
     short, long = map(median, zip(*rounds, strict=True))
     script = "import sys, guardrail; guardrail.Guard(device='cpu').check(sys.stdin.read())"
