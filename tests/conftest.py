@@ -9,6 +9,7 @@ from guardrail import Guard
 from guardrail.classifiers import WordList
 from guardrail.cli import main
 from tests.support import MARK
+from tests.upstream import Upstream
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -24,6 +25,12 @@ def verdicts():
 def guard(verdicts):
     with Guard(classifier=WordList([MARK]), on_verdict=verdicts.append) as guard:
         yield guard
+
+
+@pytest.fixture
+def upstream():
+    with Upstream() as upstream:
+        yield upstream
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from guardrail import Guard, GuardrailError
 from guardrail.classifiers import WordList
 from tests.langchain_support import Scripted, both_ways, chat_openai, masking, streamed
 from tests.support import MARK
-from tests.upstream import HARMLESS, Reply, Upstream
+from tests.upstream import HARMLESS, Reply
 
 BAD = f"You {MARK}."
 
@@ -20,12 +20,6 @@ def text(words, index=0, **more):
 
 def thinking(words, index=0):
     return [{"type": "thinking", "thinking": words, "index": index}]
-
-
-@pytest.fixture
-def upstream():
-    with Upstream() as upstream:
-        yield upstream
 
 
 @both_ways

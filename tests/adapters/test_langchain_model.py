@@ -19,15 +19,9 @@ from guardrail.checks import Block
 from guardrail.classifiers import WordList
 from tests.langchain_support import Listener, both_ways, chat_openai, merged, streamed, track
 from tests.support import MARK, user
-from tests.upstream import HARMLESS, Reply, Upstream
+from tests.upstream import HARMLESS, Reply
 
 BAD = f"You {MARK}."
-
-
-@pytest.fixture
-def upstream():
-    with Upstream() as upstream:
-        yield upstream
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from guardrail import GuardrailError
 from tests.langchain_support import Listener, chat_openai, masking, whole
 from tests.support import MARK
-from tests.upstream import Reply, Upstream
+from tests.upstream import Reply
 
 BAD = f"You {MARK}."
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # ChatOpenAI's own
@@ -22,12 +22,6 @@ class Answer(BaseModel):
     """An answer."""
 
     text: str
-
-
-@pytest.fixture
-def upstream():
-    with Upstream() as upstream:
-        yield upstream
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from guardrail.classifiers import WordList
 from guardrail.server.options import API_KEY, UPSTREAM_KEY
 from tests.serving import serving
 from tests.support import MARK
-from tests.upstream import Upstream
 
 
 class Running(httpx.Client):
@@ -29,12 +28,6 @@ class Running(httpx.Client):
 def _no_keys(monkeypatch):
     for variable in (API_KEY, UPSTREAM_KEY):
         monkeypatch.delenv(variable, raising=False)
-
-
-@pytest.fixture
-def upstream():
-    with Upstream() as upstream:
-        yield upstream
 
 
 @pytest.fixture
